@@ -1,12 +1,14 @@
 """The episode file: writing one, and reading one with every check."""
 
 import contextlib
+import functools
+import io
 import math
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from planetrun.errors import PlanetrunError
 from planetrun.specs import Episode, is_observation
 
 DEFAULT_MAX_MB = 2048.0
+# An npy file starts with 8 bytes of magic and version, and 2 or 4 that give its header's length.
+_NPY_PREFIX, _LONGEST_NPY_HEADER = 12, 10_000
 
 
 class BadEpisode(PlanetrunError):
@@ -49,6 +53,20 @@ class EpisodeInfo(NamedTuple):
     action_high: np.ndarray
 
 
+class _Member(NamedTuple):
+    header: Header
+    order: Literal["C", "F"]
+    start: int  # Of the values, in the unpacked npy file.
+
+
+@functools.lru_cache(4096)  # Most files repeat a header, and parsing one costs more than unzipping.
+def _parse_header(raw: bytes) -> _Member:
+    file, npy = io.BytesIO(raw), np.lib.format
+    old = npy.read_magic(file) == (1, 0)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    return _Member(Header(shape, dtype), "F" if fortran else "C", file.tell())
+
+
 class Archive:
     """An open npz whose headers passed the size limit. Arrays are unpacked only when asked for."""
 
@@ -57,16 +75,15 @@ class Archive:
     ) -> None:
         self._path, self._archive = path, archive
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        self.headers = {key: self._header(key) for key in names if key not in ignored}
+        self._members = {key: self._describe(key) for key in names if key not in ignored}
+        self.headers = {key: member.header for key, member in self._members.items()}
         check_size(path, self.headers, max_mb)
 
-    def _header(self, key: str) -> Header:
+    def _describe(self, key: str) -> _Member:
         with self._archive.open(key + ".npy") as file:
-            old = np.lib.format.read_magic(file) == (1, 0)
-            parse = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = parse(file)
+            # The header is one line, whose length in the prefix may itself read as a line end.
+            member = _parse_header(file.read(_NPY_PREFIX) + file.readline(_LONGEST_NPY_HEADER))
+        shape, dtype = member.header
         if dtype.hasobject:
             raise BadEpisode(
                 self._path,
@@ -74,11 +91,14 @@ class Archive:
             )
         if min(shape, default=0) < 0:
             raise BadEpisode(self._path, f"'{key}' claims the shape {list(shape)}.")
-        return Header(shape, dtype)
+        return member
 
     def __getitem__(self, key: str) -> np.ndarray:
+        (shape, dtype), order, start = self._members[key]
+        count = math.prod(shape)
         with self._archive.open(key + ".npy") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+            raw = file.read(start + count * dtype.itemsize)
+        return np.frombuffer(raw, dtype, count, start).reshape(shape, order=order).copy()
 
 
 def check_size(path: object, headers: Mapping[str, Header], max_mb: float) -> None:
