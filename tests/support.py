@@ -16,6 +16,8 @@ from PIL import Image
 from planetrun.cli import main
 
 TOY = "toy_envs"
+DOT = ("--env", f"{TOY}:Dot", "--obs", "state")
+QUIET = ["train.summaries=loss"]
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 WALKER = ROOT.parent / "shared" / "data" / "dreamer-walker"

@@ -98,11 +98,11 @@ class CriticSettings(_Section):
     enabled: bool = True
     hidden_size: Size = 128
     updates: Size = 1
-    imagined_updates: Count = 0
+    imagined_updates: Count = 2
     discount: BelowOne = 0.97
-    n_step: Size = 3
+    n_step: Size = 2
     polyak: Share = 0.02
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 2e-3
     target_entropy: float = -1.0
     target_entropy_share: Share = 0.3
 
@@ -128,8 +128,8 @@ class ExploreSettings(_Section):
     noise: Amount = 0.3
     epsilon: Share = 0.1
     correlation: BelowOne = 0.5
-    schedule: Schedule = "constant"
-    final_share: Share = 0.1
+    schedule: Schedule = "linear"
+    final_share: Share = 0.4
     decay_env_steps: Size = 100_000
 
 
@@ -140,21 +140,21 @@ class TrainSettings(_Section):
     batch_size: Size = 16
     sequence_length: Annotated[int, Field(ge=2)] = 14
     burn_in: Count = 2
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
-    learning_rate: Positive = 3e-3
-    schedule: Schedule = "constant"
-    final_share: Share = 0.1
-    decay_steps: Size = 15_000
+    optimizer: Literal["whitened", "adam", "rmsprop", "sgd"] = "whitened"
+    learning_rate: Positive = 4e-3
+    schedule: Schedule = "linear"
+    final_share: Share = 0.25
+    decay_steps: Size = 9000
     warmup_steps: Count = 100
     epsilon: Positive = 1e-6
     clip_norm: Positive = 1000.0
     weight_decay: Amount = 0.0
-    update_ratio: Amount = 0.13
-    early_ratio: Amount = 0.5
+    update_ratio: Amount = 0.08
+    early_ratio: Amount = 0.25
     early_env_steps: Count = 4000
     wait_for_data: bool = False
     overlap: bool = False
-    eval_every: Count = 10
+    eval_every: Count = 20
     eval_episodes: Size = 2
     log_every: Size = 100
     checkpoint_every: Size = 500

@@ -1,5 +1,6 @@
 """One decision as one graph: update the belief, then plan or ask the policy."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -55,13 +56,9 @@ class Controller:
         self.action_spec = spec.action
         self._score = score or self.predicted_return
         self._proposing = networks.has_critic and score is None
-        rows = {k: tf.TensorSpec([None, *s.shape], s.dtype) for k, s in spec.observations.items()}
-        memory = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in self.initial(1)]
-        signature = (rows, tf.TensorSpec([None, spec.action.size]), Memory(*memory))
-        self._decide: Any = self.decide
+        self._traced, self._xla = score is None, xla
         if score is None:
             require_rewards(spec)
-            self._decide = tf.function(self.decide, signature, autograph=False, jit_compile=xla)
 
     def __call__(
         self,
@@ -69,9 +66,29 @@ class Controller:
         previous: np.ndarray,
         memory: Sequence[Any] | None,
     ) -> tuple[np.ndarray, Memory]:
-        memory = self.initial(len(previous)) if memory is None else Memory(*memory)
-        action, memory = self._decide(observation, previous, memory)
-        return action.numpy(), memory
+        memory = self.initial(len(previous)) if memory is None else memory
+        inputs = (*(observation[key] for key in self._spec.observations), previous, *memory)
+        action, *memory = self._decide_flat(*map(tf.convert_to_tensor, inputs))
+        return action.numpy(), Memory(*memory)
+
+    @functools.cached_property
+    def _decide_flat(self) -> Callable[..., Sequence[tf.Tensor]]:
+        """`decide` on bare tensors. Matching nested ones to a trace costs more than a policy."""
+        observations = self._spec.observations
+        count = len(observations)
+
+        def flat(*inputs: tf.Tensor) -> Sequence[tf.Tensor]:
+            rows = dict(zip(observations, inputs, strict=False))
+            action, memory = self.decide(rows, inputs[count], Memory(*inputs[count + 1 :]))
+            return action, *memory
+
+        if not self._traced:
+            return flat
+        return tf.function(flat, autograph=False, jit_compile=self._xla).get_concrete_function(
+            *(tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in observations.values()),
+            tf.TensorSpec([None, self._spec.action.size]),
+            *(tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in self.initial(1)),
+        )
 
     def initial(self, envs: int) -> Memory:
         plan = tf.zeros([envs, self._settings.planner.horizon, self._spec.action.size])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from planetrun import interrupts
 from planetrun.config import resolve
-from planetrun.config.settings import Settings
+from planetrun.config.settings import EnvSettings, Settings
 from planetrun.data import episode as episode_file
 from planetrun.data import rollout
 from planetrun.data.store import Record, Store
@@ -64,10 +64,15 @@ def collect(
     return added
 
 
+def start_workers(env: EnvSettings, episodes: int | None) -> Workers:
+    """Starts no more envs than there are episodes to collect."""
+    return Workers(env, min(env.workers, episodes or env.workers))
+
+
 def collect_random(out: Path, given: resolve.Overrides, episodes: int | None) -> int:
     """`planetrun collect` with the random policy."""
     settings = resolve.resolve(given)
     if not settings.env.name:
         raise PlanetrunError("There is no env to collect from. Pass --env, such as Pendulum-v1.")
-    with Workers(settings.env, min(settings.env.workers, episodes or 256)) as workers:
+    with start_workers(settings.env, episodes) as workers:
         return collect(Store(out), workers, settings, episodes)

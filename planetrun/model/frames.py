@@ -4,6 +4,8 @@ Each codec has `prepare` (stored images to its own normalised layout), `encode`,
 layout) and `restore` (back to images). The loss is taken in the layout, which saves two shuffles.
 """
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +15,10 @@ from planetrun.model.layers import Conv, Dense, Maker, TransposedConv, scale_gra
 from planetrun.specs import ObservationSpec
 
 _PATCH = 4
+_MEDIAN_FRAMES = 500
 _BLOB_WIDTH = 0.12  # In an image that spans -1..1.
+# Shrinks the optimizer's steps for the blobs' positions, which would otherwise exceed their width.
+_POINT_GAIN = 0.15
 
 
 def resize(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
@@ -45,16 +50,18 @@ class PatchCodec(tf.Module):
         row, column = np.divmod(self._order[::_PATCH], _PATCH * columns)
         self._grid = np.stack([row / (rows - 1), column / (columns - 1)], 1).astype("f") * 2 - 1
         layout = (self._patches * self._width,)
-        self.mean = tf.Variable(np.zeros(layout, "f"), trainable=False, name=f"{name}/mean")
+        self.background = tf.Variable(
+            np.zeros(layout, "f"), trainable=False, name=f"{name}/background"
+        )
         self.gain = tf.Variable(np.ones(layout, "f"), trainable=False, name=f"{name}/gain")
 
         points, channels, wide = model.keypoints, model.channels, 2 * model.hidden_size
         cells, cell = self._patches // 4, max(1, channels // 2)
-        self.stem = Dense(maker, self._width, channels, f"{name}/stem", tf.nn.relu)
+        # Without a bias, so that the background has no activation to pull the keypoints to it.
+        self.stem = Dense(maker, self._width, channels, f"{name}/stem", tf.nn.relu, bias=False)
         code = 0
         if model.encoder != "patches":
-            self.heat = Dense(maker, channels, points, f"{name}/heat")
-            code += 2 * points + channels
+            code += 6 * channels
         if model.encoder != "keypoints":
             self.merge = Dense(maker, 4 * channels, cell, f"{name}/merge", tf.nn.relu)
             self.summary = Dense(maker, cells * cell, wide // 4, f"{name}/summary", norm=True)
@@ -64,7 +71,7 @@ class PatchCodec(tf.Module):
 
         self.trunk = maker.hidden(features, wide, f"{name}/trunk")
         if model.decoder != "patches":
-            self.points = Dense(maker, wide, 2 * points, f"{name}/points", gain=0.3)
+            self.points = Dense(maker, wide, 2 * points, f"{name}/points", gain=2.0)
             self.paint = Dense(maker, points, channels, f"{name}/paint", gain=1.4)
         if model.decoder != "keypoints":
             self.expand = Dense(maker, wide, cells * cell, f"{name}/expand", tf.nn.relu)
@@ -72,14 +79,15 @@ class PatchCodec(tf.Module):
         self.pixels = Dense(maker, channels, self._width, f"{name}/pixels", gain=0.1)
 
     def fit(self, sample: np.ndarray) -> None:
-        """Takes the mean image as the background, which is then free to encode and decode."""
-        mean = sample.mean(axis=0, dtype=np.float32, keepdims=True)
-        gain = np.broadcast_to(2 / _span(sample), mean.shape)
-        self.mean.assign(self._to_patches(tf.constant(mean))[0])
+        """Takes the median image as the background, which is then free to encode and decode."""
+        spaced = sample[:: math.ceil(len(sample) / _MEDIAN_FRAMES)]
+        background = np.median(spaced, axis=0, keepdims=True).astype(np.float32)
+        gain = np.broadcast_to(2 / _span(sample), background.shape)
+        self.background.assign(self._to_patches(tf.constant(background))[0])
         self.gain.assign(self._to_patches(tf.constant(gain))[0])
 
     def prepare(self, frames: tf.Tensor) -> tf.Tensor:
-        return (self._to_patches(frames) - self.mean) * self.gain
+        return (self._to_patches(frames) - self.background) * self.gain
 
     def _to_patches(self, frames: tf.Tensor) -> tf.Tensor:
         runs = tf.reshape(
@@ -89,7 +97,9 @@ class PatchCodec(tf.Module):
         return tf.cast(tf.reshape(patches, [-1, self._patches * self._width]), tf.float32)
 
     def restore(self, x: tf.Tensor) -> tf.Tensor:
-        runs = tf.reshape(x / self.gain + self.mean, [-1, len(self._order), self._width // _PATCH])
+        runs = tf.reshape(
+            x / self.gain + self.background, [-1, len(self._order), self._width // _PATCH]
+        )
         frames = tf.gather(runs, np.argsort(self._order), axis=1)
         frames = tf.reshape(frames, [-1, *self._size, self._spec.shape[2]])
         return resize(frames, *self._spec.shape[:2])
@@ -98,24 +108,29 @@ class PatchCodec(tf.Module):
         model = self._model
         stem, parts = self.stem(tf.reshape(x, [-1, self._width])), []
         if model.encoder != "patches":
-            heat = tf.reshape(self.heat(stem), [-1, self._patches, model.keypoints])
-            attention = tf.nn.softmax(
-                4 * tf.reshape(tf.transpose(heat, [0, 2, 1]), [-1, self._patches])
-            )
-            parts.append(tf.reshape(attention @ (3 * self._grid), [-1, 2 * model.keypoints]))
-            # Points say where things are. The mean says what, such as a colour that fills the view.
-            grid = tf.reshape(stem, [-1, self._patches, model.channels])
-            parts.append(tf.reduce_mean(grid, 1))
+            parts += self._keypoints(tf.reshape(stem, [-1, self._patches, model.channels]))
         if model.encoder != "keypoints":
             cells = self.merge(tf.reshape(stem, [-1, 4 * model.channels]))
             parts.append(self.summary(tf.reshape(cells, [-1, self.summary.kernel.shape[0]])))
         return self.code(tf.concat(parts, -1))
 
+    def _keypoints(self, stem: tf.Tensor) -> list[tf.Tensor]:
+        """The mass, centre and spread of each channel of `[N, patches, C]`, as six `[N, C]`."""
+        row, column = self._grid.T
+        powers = np.stack([np.ones_like(row), row, column, row**2, column**2, row * column])
+        mass, *sums = tf.unstack(tf.matmul(powers, stem), axis=1)
+        y, x, yy, xx, yx = (total / (mass + 0.05) for total in sums)
+        # Scaled to vary about equally.
+        spread = [10 * (yy - y * y), 10 * (xx - x * x), 10 * (yx - y * x)]
+        return [0.3 * tf.math.log1p(mass), 3 * y, 3 * x, *spread]
+
     def decode(self, features: tf.Tensor) -> tf.Tensor:
         model = self._model
         trunk, parts = self.trunk(features), []
         if model.decoder != "patches":
-            points = tf.reshape(self.points(trunk), [-1, 2, model.keypoints])
+            # Kept inside the image, because a blob that leaves it gets no gradient to come back.
+            points = tf.tanh(_POINT_GAIN * self.points(trunk))
+            points = tf.reshape(points, [-1, 2, model.keypoints])
             parts.append(self.paint(tf.reshape(self._blobs(points), [-1, model.keypoints])))
         if model.decoder != "keypoints":
             if model.decoder == "both":

@@ -60,11 +60,14 @@ class Dense(tf.Module):
         activation: Activation | None = None,
         gain: float = 1.0,
         norm: bool = False,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         gain *= 2**0.5 if activation is tf.nn.relu else 1.0
         self.kernel = maker.weights((inputs, outputs), inputs, gain, f"{name}/kernel")
-        self.bias = tf.Variable(np.zeros(outputs, np.float32), name=f"{name}/bias")
+        zeros = np.zeros(outputs, np.float32)
+        # A constant one is still added, because only then is the activation fused with the product.
+        self.bias = tf.Variable(zeros, name=f"{name}/bias") if bias else tf.constant(zeros)
         self._activation, self._norm, self._dtype = activation, norm, maker.dtype
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:

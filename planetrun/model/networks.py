@@ -40,6 +40,8 @@ class Networks(tf.Module):
 
 
 def copy_weights(source: tf.Module, destination: tf.Module) -> None:
+    if source is destination:
+        return
     for theirs, ours in zip(source.variables, destination.variables, strict=True):
         ours.assign(theirs.numpy())
 

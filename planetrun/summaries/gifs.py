@@ -40,7 +40,7 @@ def bars(vectors: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     filled = np.repeat(np.arange(64, 0, -1)[:, None] <= heights[:, None], width, axis=2)
     if width > 2:
         filled[:, :, ::width] = False
-    return np.array([[24, 28, 36], [86, 180, 233]], np.uint8)[filled.view(np.uint8)]
+    return np.array([[24, 28, 36], [86, 180, 233]], np.uint8).take(filled, axis=0)
 
 
 def comparison(truth: np.ndarray, prediction: np.ndarray, across: bool = False) -> np.ndarray:

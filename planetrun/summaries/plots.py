@@ -1,6 +1,8 @@
 """Plots as PNG bytes. They use no pyplot, so any thread may draw them."""
 
+import functools
 import io
+import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
+_REUSING = threading.Lock()
 
 
 class Line(NamedTuple):
@@ -55,17 +58,33 @@ def chart(lines: Mapping[str, Line], x_label: str, y_label: str, title: str = ""
 
 def reward_plot(true: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> bytes:
     """Draws true and predicted rewards. Sequences of any lengths stand one after another."""
+    with _REUSING:
+        figure = _reward_figure()
+        axes = figure.axes[0]
+        for line, parts in zip(axes.lines, (true, predicted), strict=True):
+            joined = np.concatenate([np.append(part, np.nan) for part in parts])
+            line.set_data(np.arange(len(joined)), joined)
+            line.set_marker("." if min(map(len, parts)) == 1 else "")
+        axes.relim()
+        axes.autoscale_view()
+        return _png(figure)
+
+
+@functools.cache  # Training draws one at every report, and most of the cost is in building it.
+def _reward_figure() -> Figure:
     figure = Figure(figsize=(6.4, 2.6), dpi=100)
     figure.subplots_adjust(0.11, 0.18, 0.98, 0.88)
     axes = _axes(figure)
-    for label, colour, parts in (("true", 0, true), ("predicted", 1, predicted)):
-        joined = np.concatenate([np.append(part, np.nan) for part in parts])
-        marker = "." if min(map(len, parts)) == 1 else ""
-        axes.plot(joined, color=_COLOURS[colour], linewidth=1.2, marker=marker)
-        figure.text(0.11 + 0.07 * colour, 0.92, label, color=_COLOURS[colour])
+    for number, label in enumerate(("true", "predicted")):
+        axes.plot([], color=_COLOURS[number], linewidth=1.2)
+        figure.text(0.11 + 0.07 * number, 0.92, label, color=_COLOURS[number])
     axes.locator_params(nbins=4)
+    # Placed by hand, which saves measuring every tick label again.
+    axes.xaxis.set_label_coords(0.5, -0.16)
+    axes.yaxis.set_label_coords(-0.1, 0.5)
     axes.set(xlabel="decision", ylabel="reward")
-    return _png(figure)
+    axes.set_title("", y=1)
+    return figure
 
 
 def _axes(figure: Figure) -> Axes:

@@ -10,7 +10,6 @@ from planetrun.config.resolve import Overrides
 from planetrun.control.controller import Controller
 from planetrun.data import collect, rollout
 from planetrun.data.store import Store
-from planetrun.envs.workers import Workers
 from planetrun.errors import PlanetrunError
 from planetrun.model import networks
 from planetrun.model.trained import load_trained
@@ -52,6 +51,6 @@ def collect_with_run(
             settings.explore, spec.action.discrete, env_steps
         )
 
-    with Workers(settings.env, min(settings.env.workers, episodes or 256)) as workers:
+    with collect.start_workers(settings.env, episodes) as workers:
         spec.in_env(workers.describe().spec, settings.env.name, "Use the run's own env.")
         return collect.collect(Store(out), workers, settings, episodes, next_policy)

@@ -62,9 +62,13 @@ def _lead(
     found = inputs.check(run, settings, saved, workers.describe() if workers else None)
     settings, spec, catalog = found
     goal_reward = _goal_reward(settings, spec, stack)
-    updater = Updater(run, found, team, goal_reward) if team.workers == 1 else None
-    if updater:
+
+    def resumed() -> Updater:
+        updater = Updater(run, found, team, goal_reward)
         updater.resume()
+        return updater
+
+    updater = resumed() if team.workers == 1 else None
     if not saved:
         stack.enter_context(run.lock())
     # All that can be refused has been checked by now, so writing may start.
@@ -72,8 +76,7 @@ def _lead(
     if not updater:
         # Several workers make their variables together, which the others do from config.toml.
         team.sum(0)
-        updater = Updater(run, found, team, goal_reward)
-        updater.resume()
+        updater = resumed()
     if workers:
         catalog.stores[0].create(
             Record(env=settings.env, spec=workers.describe().spec), inputs.ADVICE

@@ -77,9 +77,9 @@ def open_catalog(run: RunDir, settings: Settings) -> Catalog:
 
 def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description | None) -> Inputs:
     """Checks that the env, the data and the run agree. `env` is given for an online run."""
-    for path in settings.data.directories:
-        if not (env and Store(path).path == run.episodes.resolve()):
-            Store(path).require_episodes()
+    for store in map(Store, settings.data.directories):
+        if not (env and store.path == run.episodes.resolve()):
+            store.require_episodes()
     catalog = open_catalog(run, settings)
     if env:
         settings = settings.model_copy(update={"env": env.settings})

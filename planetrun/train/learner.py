@@ -43,6 +43,8 @@ class Learner:
             self.optimizers = {"model": Optimizer(world, train, train.learning_rate)}
             if networks.has_critic:
                 q, target, actor = networks.q, networks.target_q, networks.actor
+                if train.optimizer == "whitened":  # It gains the critic nothing for its time.
+                    train = train.model_copy(update={"optimizer": "adam"})
                 self.optimizers |= {
                     "q": Optimizer(
                         q.variables, train, critic.learning_rate, target.variables, critic.polyak

@@ -52,10 +52,11 @@ class Loop:
         self._pace = Pace(settings, counters, updater.experience)
         self._score, self._written = "", 0.0
         self._clock = clock.Clock(counters.step, self._experience.env_steps)
-        # Copies outside the strategy, so that acting and probing need no other replica.
+        # Acting and probing use float32 weights outside any strategy, so need no other replica.
         self._device = team.acting_device
+        plain = not team.distributed and settings.train.precision == "float32"
         with tf.device(self._device):
-            self._probed = Networks(settings, spec)
+            self._probed = updater.learner.networks if plain else Networks(settings, spec)
             self._acting = Networks(settings, spec) if settings.train.overlap else self._probed
         self._probes = Probes(self._probed, settings, spec)
         self._reporter = Reporter(

@@ -7,12 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import TrainSettings
+from planetrun.train import whitening
 
-_BETA1, _BETA2 = 0.9, 0.999
+_BETA1 = 0.9
 
 
 class Optimizer(tf.Module):
-    """Adam, RMSProp (Adam without momentum) or SGD with momentum, with decoupled weight decay.
+    """Adam, Adam on whitened gradients, RMSProp (Adam without momentum) or SGD with momentum.
+
+    Weight decay is decoupled.
 
     Args:
         followers: Variables that track the trained ones by `polyak` after each update.
@@ -36,6 +39,16 @@ class Optimizer(tf.Module):
             [tf.Variable(np.zeros(v.shape, np.float32), trainable=False) for v in variables]
             for _ in range(2)
         )
+        self.whiteners = {
+            str(index): whitening.Whitener(variable.shape[0])
+            for index, variable in enumerate(variables)
+            if settings.optimizer == "whitened" and whitening.suits(variable)
+        }
+
+    def refresh(self) -> None:
+        """Call it between updates, after every `whitening.PERIOD` of them."""
+        for whitener in self.whiteners.values():
+            whitener.refresh()
 
     def apply(
         self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, allowed: tf.Tensor | bool = True
@@ -56,24 +69,35 @@ class Optimizer(tf.Module):
         # tf.cond cannot hold an update under a strategy, so a skip is one that changes nothing.
         scale = tf.where(ok, tf.minimum(1.0, self._settings.clip_norm / norm), 0.0)
         gradients = [tf.math.multiply_no_nan(gradient, scale) for gradient in gradients]
-        context.merge_call(self._update, (gradients, self._coefficients(ok, factor)))
+        directions = list(gradients)
+        for index, whitener in self.whiteners.items():
+            directions[int(index)] = tf.matmul(whitener.matrix, gradients[int(index)])
+        context.merge_call(self._update, (gradients, directions, self._coefficients(ok, factor)))
         return norm, ok
 
     def _coefficients(self, ok: tf.Tensor, factor: tf.Tensor) -> dict[str, tf.Tensor]:
         made = tf.cast(ok, tf.float32)
         beta1 = 0.0 if self._settings.optimizer == "rmsprop" else _BETA1
+        # Each refresh rescales the gradients, so their squares must be forgotten sooner.
+        beta2 = 0.99 if self._settings.optimizer == "whitened" else 0.999
         return {
             "made": made,
             "lr": made * factor * self._learning_rate,
             "beta1": tf.where(ok, beta1, 1.0),
-            "beta2": tf.where(ok, _BETA2, 1.0),
+            "beta2": tf.where(ok, beta2, 1.0),
             "beta1_power": beta1 ** (self.count + 1),
-            "beta2_power": _BETA2 ** (self.count + 1),
+            "beta2_power": beta2 ** (self.count + 1),
         }
 
-    def _update(self, strategy: tf.distribute.Strategy, gradients: Any, c: Any) -> None:
+    def _update(
+        self, strategy: tf.distribute.Strategy, gradients: Any, directions: Any, c: Any
+    ) -> None:
         update = strategy.extended.update
-        for variable, *rest in zip(self.targets(), self.first, self.second, gradients, strict=True):
+        for index, whitener in self.whiteners.items():
+            update(whitener.covariance, whitening.accumulate, (gradients[int(index)], c["made"]))
+        for variable, *rest in zip(
+            self.targets(), self.first, self.second, directions, strict=True
+        ):
             update(variable, self._step, (*rest, c))
         for follower, variable in zip(self._followers(), self.targets(), strict=False):
             update(follower, self._follow, (variable, c["made"]))

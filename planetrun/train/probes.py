@@ -20,7 +20,7 @@ _WINDOWS_SHOWN = 4
 
 
 class Probes:
-    """Runs a copy of the weights that lives on one device, outside the strategy."""
+    """Runs weights that live on one device, outside the strategy."""
 
     def __init__(self, networks: Networks, settings: Settings, spec: Spec) -> None:
         self._networks, self._settings, self._spec = networks, settings, spec

@@ -28,6 +28,10 @@ class Team:
         return self.worker == 0
 
     @property
+    def distributed(self) -> bool:
+        return self.strategy is not tf.distribute.get_strategy()
+
+    @property
     def acting_device(self) -> str:
         return "GPU:0" if self.kind == "gpu" else "CPU:0"
 

@@ -42,6 +42,16 @@ def test_any_episode_survives_a_round_trip(tmp_path, seed):
         assert all(found[key].dtype == episode[key].dtype for key in episode)
 
 
+@pytest.mark.parametrize("version", [(1, 0), (2, 0)])
+def test_either_npy_version_is_read_in_any_memory_and_byte_order(tmp_path, version):
+    state = np.asfortranarray(np.arange(12, dtype=">f8").reshape(4, 3))
+    with zipfile.ZipFile(tmp_path / "e.npz", "w") as archive:
+        for key, value in (counting_episode(3) | {"state": state}).items():
+            with archive.open(f"{key}.npy", "w") as member:
+                np.lib.format.write_array(member, value, version)
+    np.testing.assert_array_equal(episode_file.read(tmp_path / "e.npz")["state"], state)
+
+
 def test_readers_cast_types_and_skip_what_is_not_an_observation(tmp_path):
     extras = {key: np.zeros(5) for key in ("discount", "value", "log_x", "is_first", "logprob")}
     loose = {

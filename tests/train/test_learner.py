@@ -12,6 +12,7 @@ from planetrun.data.loader import Loader
 from planetrun.data.store import Store
 from planetrun.data.windows import Sampler
 from planetrun.model import objectives
+from planetrun.train import whitening
 from planetrun.train.learner import Learner, joint_gradients
 from planetrun.train.optimizer import Optimizer
 
@@ -144,7 +145,10 @@ def test_padding_reaches_no_loss_and_no_gradient(ragged):
 def step_optimizer(gradients, **settings):
     weight, follower = tf.Variable([[1.0, 1.0]]), tf.Variable([[0.0, 0.0]])
     optimizer = Optimizer([weight], TrainSettings(**settings), 0.1, [follower], 0.5)
-    made = [ONE.run(optimizer.apply, ([tf.constant([g])], 1.0))[1] for g in gradients]
+    made = []
+    for gradient in gradients:
+        made.append(ONE.run(optimizer.apply, ([tf.constant([gradient])], 1.0))[1])
+        optimizer.refresh()
     return weight.numpy()[0], follower.numpy()[0], made
 
 
@@ -163,7 +167,7 @@ def test_one_optimizer_step(settings, expected):
     assert weight == pytest.approx(expected, abs=1e-4) and follower == pytest.approx(weight / 2)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize("optimizer", ["whitened", "adam", "sgd"])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_a_non_finite_gradient_changes_nothing(optimizer, bad):
     settings = {"optimizer": optimizer, "weight_decay": 0.1}
@@ -172,3 +176,30 @@ def test_a_non_finite_gradient_changes_nothing(optimizer, bad):
         skipped, step_optimizer([[3.0, -4.0], [1.0, 2.0]], **settings)[:2]
     )
     assert made == [True, False, True]
+
+
+def test_a_whitener_decorrelates_the_gradients_that_it_saw():
+    whitener, gradient = whitening.Whitener(2), tf.constant([[2.0, 1.0, 0.0], [2.0, 0.0, 1.0]])
+    whitener.refresh()
+    np.testing.assert_array_equal(whitener.matrix, np.eye(2))
+    whitening.accumulate(whitener.covariance, gradient, tf.constant(1.0))
+    whitener.refresh()
+    white = (whitener.matrix @ gradient).numpy()
+    np.testing.assert_allclose(white @ white.T, 5 * np.eye(2), atol=0.03)
+
+
+def test_whitening_fits_correlated_inputs_sooner_than_adam():
+    rng = np.random.default_rng(0)
+    inputs = np.float32(rng.normal(size=(64, 1)) + 0.1 * rng.normal(size=(64, 8)))
+    target = inputs @ rng.standard_normal((8, 8), np.float32)
+
+    def error(name):
+        weight = tf.Variable(tf.zeros([8, 8]))
+        optimizer = Optimizer([weight], TrainSettings(optimizer=name), 0.03)
+        for step in range(140):
+            if step % whitening.PERIOD == 0:
+                optimizer.refresh()
+            ONE.run(optimizer.apply, ([inputs.T @ (inputs @ weight - target)], 1.0))
+        return np.mean((inputs @ weight - target) ** 2)
+
+    assert error("whitened") < error("adam") / 5

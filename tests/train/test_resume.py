@@ -8,9 +8,10 @@ import psutil
 import pytest
 import tensorflow as tf
 from support import (
+    DOT,
+    QUIET,
     ROOT,
     TESTS,
-    TOY,
     assert_same_tensors,
     cli,
     counting_episode,
@@ -31,9 +32,6 @@ import planetrun
 from planetrun.data.windows import Sampler
 from planetrun.model import networks
 from planetrun.rundir import RunDir
-
-DOT = ("--env", f"{TOY}:Dot", "--obs", "state")
-QUIET = ["train.summaries=loss"]
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import (
-    TOY,
+    DOT,
+    QUIET,
     assert_same_tensors,
     cli,
     episodes,
@@ -26,9 +27,6 @@ from planetrun.config.settings import TrainSettings
 from planetrun.errors import PlanetrunError
 from planetrun.model.networks import checkpoint_steps
 from planetrun.train import clock, strategy
-
-DOT = ("--env", f"{TOY}:Dot", "--obs", "state")
-QUIET = ["train.summaries=loss"]
 
 # Runs the command line, and saves this worker's weights and the windows that it drew.
 SPY = """
