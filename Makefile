@@ -10,7 +10,7 @@ demo: .venv/base
 	$(BIN)/planetrun visualize $(RUN) --episodes 20
 
 test: .venv/all
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/all
 	$(BIN)/ruff check .

@@ -64,7 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "stoch_size": 8,
             "hidden_size": 32,
         },
-        "critic": {"hidden_size": 32},
+        "critic": {"hidden_size": 32, "imagined_updates": 0},
         "planner": {"horizon": 2, "candidates": 16, "elites": 4, "policy_candidates": 2},
         "explore": {"random_episodes": 2},
         "train": {

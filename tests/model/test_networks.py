@@ -50,7 +50,7 @@ def test_the_patch_layout_loses_nothing(shape, dtype):
     sample = (abs(normal(5, *shape)) * 40).astype(dtype)
     camera.fit(sample)
     prepared = camera.prepare(sample)
-    np.testing.assert_allclose(np.mean(prepared, 0), 0, atol=1e-5)
+    np.testing.assert_allclose(np.median(prepared, 0), 0, atol=1e-5)
     np.testing.assert_allclose(camera.restore(prepared), sample, atol=1e-3)
 
 
@@ -64,6 +64,23 @@ def test_patches_and_blobs_equal_their_plain_forms():
         np.testing.assert_array_equal(patch, image[0, y : y + 4, x : x + 4])
     distance = np.square(camera._grid[None, :, :, None] - points[:, None]).sum(2)
     np.testing.assert_allclose(camera._blobs(points), np.exp(-distance / (2 * 0.12**2)), atol=1e-4)
+
+
+def test_keypoints_are_the_mass_centre_and_spread_of_each_channel():
+    camera = networks(shape=(16, 24, 3)).world.cameras[0]
+    stem = 100 * abs(normal(1, 24, 8))
+    mass, y, x, yy, xx, yx = (part.numpy()[0, 3] for part in camera._keypoints(stem))
+    weights = stem[0, :, 3]
+    assert np.expm1(mass / 0.3) == pytest.approx(weights.sum(), rel=1e-4)
+    np.testing.assert_allclose([y / 3, x / 3], np.average(camera._grid, 0, weights), atol=1e-4)
+    covariance = np.cov(camera._grid.T, aweights=weights, ddof=0)
+    np.testing.assert_allclose([[yy, yx], [yx, xx]], 10 * covariance, atol=1e-3)
+
+
+def test_blobs_are_drawn_wherever_the_weights_put_them():
+    camera = networks(decoder="keypoints").world.cameras[0]
+    camera.points.bias.assign(tf.fill(camera.points.bias.shape, 1000.0))
+    assert np.ptp(camera.decode(normal(1, 40)).numpy().reshape(256, -1), axis=0).max() > 1e-3
 
 
 @pytest.mark.parametrize(("side", "size", "outputs"), [(1, 5, 4), (5, 5, 4), (13, 6, 8), (7, 6, 3)])

@@ -45,7 +45,9 @@ def test_all_writes_every_kind(offline_run):
         assert value.metadata.plugin_data.plugin_name == "histograms"
         assert np.frombuffer(value.tensor.tensor_content).reshape(-1, 3)[:, 2].sum() == size
     assert found["gradients/norm/model"][-1][1].simple_value > 0
-    assert found["schedule/learning_rate"][-1][1].simple_value == pytest.approx(3e-3)
+    assert found["schedule/learning_rate"][-1][1].simple_value == pytest.approx(
+        4e-3 * (1 - 0.75 * 199 / 9000)
+    )
     assert found["validation/total"][-1][1].simple_value > 0
     assert picture(found["inputs/frames"][-1][1]).n_frames > 1
 
