@@ -78,7 +78,9 @@ def test_schedules_fall_to_their_final_share_and_stay(schedule, halfway):
 
 
 def test_warmup_and_early_updates():
-    train = TrainSettings(schedule="constant", warmup_steps=3, update_ratio=0.1, early_ratio=1, early_env_steps=50)
+    train = TrainSettings(
+        schedule="constant", warmup_steps=3, update_ratio=0.1, early_ratio=1, early_env_steps=50
+    )
     assert [schedules.learning_rate_factor(train, step) for step in (0, 2, 9)] == [0.25, 0.75, 1]
     assert [schedules.updates_earned(train, steps) for steps in (20, 100)] == [22, 60]
 
