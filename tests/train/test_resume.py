@@ -78,7 +78,8 @@ def test_new_flags_are_honoured_or_refused_by_name(run):
         assert f"made with {name} = " in refused("train", "--logdir", run, "--steps", 300, *flags)
     assert snapshot(run) == before
     flags = ("--steps", 203, "--strategy", "mirrored")
-    finish(start("train", "--logdir", run, *flags, set=[*QUIET, "train.learning_rate=1e-9"]))
+    settings = [*QUIET, "train.learning_rate=1e-9", "train.schedule=constant"]
+    finish(start("train", "--logdir", run, *flags, set=settings))
     last = metrics(run)[-1]
     assert (last["step"], last["schedule/learning_rate"]) == (203, 1e-9)
     key = "networks/world/rssm/embed/kernel/.ATTRIBUTES/VARIABLE_VALUE"
