@@ -66,7 +66,6 @@ class Dense(tf.Module):
         gain *= 2**0.5 if activation is tf.nn.relu else 1.0
         self.kernel = maker.weights((inputs, outputs), inputs, gain, f"{name}/kernel")
         zeros = np.zeros(outputs, np.float32)
-        # A constant one is still added, because only then is the activation fused with the product.
         self.bias = tf.Variable(zeros, name=f"{name}/bias") if bias else tf.constant(zeros)
         self._activation, self._norm, self._dtype = activation, norm, maker.dtype
 

@@ -70,7 +70,7 @@ def reward_plot(true: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> 
         return _png(figure)
 
 
-@functools.cache  # Training draws one at every report, and most of the cost is in building it.
+@functools.cache  # Training draws one at every report, so it is built only once.
 def _reward_figure() -> Figure:
     figure = Figure(figsize=(6.4, 2.6), dpi=100)
     figure.subplots_adjust(0.11, 0.18, 0.98, 0.88)

@@ -35,7 +35,7 @@ class Whitener(tf.Module):
         covariance = self.covariance.numpy()
         scale = covariance.diagonal().mean()
         if scale > np.finfo(np.float32).tiny:
-            # Not NumPy's, whose spinning threads make it thirty times slower on a busy machine.
+            # Not NumPy's, which can take seconds on a busy machine.
             with tf.device("CPU:0"):
                 values, vectors = tf.linalg.eigh(covariance / scale)
                 gains = tf.math.rsqrt(tf.nn.relu(values) + _DAMPING)
