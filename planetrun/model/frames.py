@@ -1,7 +1,7 @@
-"""Encoders and decoders for images.
+"""The encoder and decoder for images that preset `fast` uses.
 
-Each codec has `prepare` (stored images to its own normalised layout), `encode`, `decode` (to that
-layout) and `restore` (back to images). The loss is taken in the layout, which saves two shuffles.
+An image codec has `prepare` (stored images to its own normalised layout), `encode`, `decode` (to
+that layout) and `restore` (back to images). The loss is taken in the layout, to save two shuffles.
 """
 
 import math
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from planetrun import images
 from planetrun.config.settings import ModelSettings
-from planetrun.model.layers import Conv, Dense, Maker, TransposedConv, scale_gradient
+from planetrun.model.layers import Dense, Maker, scale_gradient
 from planetrun.specs import ObservationSpec
 
 _PATCH = 4
@@ -82,7 +82,7 @@ class PatchCodec(tf.Module):
         """Takes the median image as the background, which is then free to encode and decode."""
         spaced = sample[:: math.ceil(len(sample) / _MEDIAN_FRAMES)]
         background = np.median(spaced, axis=0, keepdims=True).astype(np.float32)
-        gain = np.broadcast_to(2 / _span(sample), background.shape)
+        gain = np.broadcast_to(2 / channel_span(sample), background.shape)
         self.background.assign(self._to_patches(tf.constant(background))[0])
         self.gain.assign(self._to_patches(tf.constant(gain))[0])
 
@@ -152,60 +152,7 @@ class PatchCodec(tf.Module):
         return tf.exp(tf.matmul(left.astype(np.float32), right))
 
 
-class ConvCodec(tf.Module):
-    """PlaNet's convolutions on 64x64 images of 5 bits, to which other sizes are resized."""
-
-    def __init__(
-        self, maker: Maker, spec: ObservationSpec, model: ModelSettings, features: int, name: str
-    ) -> None:
-        super().__init__()
-        self._spec = spec
-        colours, c = spec.shape[2], model.channels
-        self.low = tf.Variable(np.zeros(colours, "f"), trainable=False, name=f"{name}/low")
-        self.span = tf.Variable(np.ones(colours, "f"), trainable=False, name=f"{name}/span")
-        widths = [colours, c, 2 * c, 4 * c, 8 * c]
-        self.down = [Conv(maker, widths[i], widths[i + 1], 4, f"{name}/down{i}") for i in range(4)]
-        self.code_size = 32 * c
-        self.expand = Dense(maker, features, 32 * c, f"{name}/expand")
-        self.up = [
-            TransposedConv(maker, 32 * c, 4 * c, 5, f"{name}/up0", gain=3.0),
-            TransposedConv(maker, 4 * c, 2 * c, 5, f"{name}/up1"),
-            TransposedConv(maker, 2 * c, c, 6, f"{name}/up2"),
-            TransposedConv(maker, c, colours, 6, f"{name}/up3", gain=0.3),
-        ]
-
-    def fit(self, sample: np.ndarray) -> None:
-        self.span.assign(_span(sample))
-        if sample.dtype != np.uint8:
-            self.low.assign(sample.min(axis=(0, 1, 2)))
-
-    def prepare(self, frames: tf.Tensor, dither: tf.Tensor | float = 0.5) -> tf.Tensor:
-        """`dither` in 0..1 spreads each of the 32 levels over its bin."""
-        x = tf.cast(resize(frames, 64, 64), tf.float32)
-        if self._spec.dtype == "uint8":
-            x = (tf.floor(x / 8) + dither) / 32 - 0.5
-        else:
-            x = (x - self.low) / self.span - 0.5
-        return tf.reshape(x, [-1, 64 * 64 * self._spec.shape[2]])
-
-    def restore(self, x: tf.Tensor) -> tf.Tensor:
-        frames = (tf.reshape(x, [-1, 64, 64, self._spec.shape[2]]) + 0.5) * self.span + self.low
-        return resize(frames, *self._spec.shape[:2])
-
-    def encode(self, x: tf.Tensor) -> tf.Tensor:
-        x = tf.reshape(x, [-1, 64, 64, self._spec.shape[2]])
-        for layer in self.down:
-            x = layer(x)
-        return tf.reshape(x, [-1, self.code_size])
-
-    def decode(self, features: tf.Tensor) -> tf.Tensor:
-        x = tf.reshape(self.expand(features), [-1, 1, 1, self.code_size])
-        for layer in self.up[:-1]:
-            x = tf.nn.relu(layer(x))
-        return tf.reshape(self.up[-1](x), [-1, 64 * 64 * self._spec.shape[2]])
-
-
-def _span(sample: np.ndarray) -> np.ndarray:
+def channel_span(sample: np.ndarray) -> np.ndarray:
     """The range `[C]` of each channel."""
     if sample.dtype == np.uint8:
         return np.full(sample.shape[-1], 256, np.float32)

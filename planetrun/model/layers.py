@@ -28,11 +28,13 @@ class Maker:
     Attributes:
         dtype: Of matrix products and convolutions. Variables and results are always float32.
         normed: RMS normalisation and SiLU, where the published model has plain ReLU.
+        blocked: Convolutions take the form that trains fastest on a CPU, with the same weights.
     """
 
     rng: np.random.Generator
     dtype: tf.DType = tf.float32
     normed: bool = True
+    blocked: bool = False
 
     def weights(self, shape: tuple[int, ...], fan_in: float, gain: float, name: str) -> tf.Variable:
         values = self.rng.standard_normal(shape, np.float32) * np.float32(gain / fan_in**0.5)
@@ -44,7 +46,7 @@ class Maker:
         return Dense(self, inputs, outputs, name, activation, norm=self.normed)
 
 
-def _product(operation: Any, x: tf.Tensor, weights: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+def product(operation: Any, x: tf.Tensor, weights: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.cast(operation(tf.cast(x, dtype), tf.cast(weights, dtype)), tf.float32)
 
 
@@ -70,7 +72,7 @@ class Dense(tf.Module):
         self._activation, self._norm, self._dtype = activation, norm, maker.dtype
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        x = _product(tf.matmul, x, self.kernel, self._dtype)
+        x = product(tf.matmul, x, self.kernel, self._dtype)
         if self._norm:
             x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-4)
         x = tf.nn.bias_add(x, self.bias)
@@ -90,43 +92,3 @@ class MLP(tf.Module):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return self.out(self.second(self.first(x)))
-
-
-class Conv(tf.Module):
-    """A convolution with stride 2, no padding and ReLU."""
-
-    def __init__(self, maker: Maker, inputs: int, outputs: int, size: int, name: str) -> None:
-        super().__init__()
-        shape = (size, size, inputs, outputs)
-        self.kernel = maker.weights(shape, size * size * inputs, 2**0.5, f"{name}/kernel")
-        self.bias = tf.Variable(np.zeros(outputs, np.float32), name=f"{name}/bias")
-        self._dtype = maker.dtype
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        x = _product(lambda x, w: tf.nn.conv2d(x, w, 2, "VALID"), x, self.kernel, self._dtype)
-        return tf.nn.relu(tf.nn.bias_add(x, self.bias))
-
-
-class TransposedConv(tf.Module):
-    """A transposed convolution with stride 2 and no padding, on square inputs."""
-
-    def __init__(
-        self, maker: Maker, inputs: int, outputs: int, size: int, name: str, gain: float = 1.0
-    ) -> None:
-        super().__init__()
-        shape = (size, size, outputs, inputs)
-        self.kernel = maker.weights(shape, size * size * inputs / 4, gain, f"{name}/kernel")
-        self.bias = tf.Variable(np.zeros(outputs, np.float32), name=f"{name}/bias")
-        self._dtype = maker.dtype
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(_product(self._spread, x, self.kernel, self._dtype), self.bias)
-
-    @staticmethod
-    def _spread(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        size, _, outputs, inputs = kernel.shape
-        side = 2 * (x.shape[1] - 1) + size
-        if x.shape[1] == 1:
-            flat = tf.matmul(x[:, 0, 0], tf.reshape(kernel, [-1, inputs]), transpose_b=True)
-            return tf.reshape(flat, [-1, size, size, outputs])
-        return tf.nn.conv2d_transpose(x, kernel, [tf.shape(x)[0], side, side, outputs], 2, "VALID")

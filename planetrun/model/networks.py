@@ -23,12 +23,13 @@ CHECKPOINT_VERSION = 1
 class Networks(tf.Module):
     """The world model and, if the run has rewards and a critic, the actor and the Q functions."""
 
-    def __init__(self, settings: Settings, spec: Spec, precision: str = "float32") -> None:
+    def __init__(
+        self, settings: Settings, spec: Spec, precision: str = "float32", blocked: bool = False
+    ) -> None:
         super().__init__()
         model, critic = settings.model, settings.critic
-        maker = Maker(
-            np.random.default_rng(settings.seed), tf.as_dtype(precision), model.style == "normed"
-        )
+        rng = np.random.default_rng(settings.seed)
+        maker = Maker(rng, tf.as_dtype(precision), model.style == "normed", blocked)
         self.world = WorldModel(maker, spec, model)
         self.has_critic = critic.enabled and spec.reward
         if self.has_critic:

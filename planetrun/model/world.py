@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import ModelSettings
-from planetrun.model.frames import ConvCodec, PatchCodec
+from planetrun.model.convolutions import ConvCodec
+from planetrun.model.frames import PatchCodec
 from planetrun.model.layers import MLP, Maker
 from planetrun.model.rssm import RSSM
 from planetrun.model.vectors import VectorCodec

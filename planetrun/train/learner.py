@@ -1,7 +1,6 @@
 """The traced update."""
 
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ class Update(NamedTuple):
 
     metrics: dict[str, float]
     skipped: bool
-    waited: float  # Seconds, for the batch. Not measured when a call makes several updates.
+    waited: float  # Seconds, for the batch.
     source: np.ndarray  # As in the batch, for this worker's windows.
     by_window: np.ndarray
 
@@ -37,14 +36,14 @@ class Learner:
     ) -> None:
         self._settings, self._spec, self._strategy, self._xla = settings, spec, strategy, xla
         train, critic = settings.train, settings.critic
+        cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
+        blocked = cpu and train.precision == "float32"
         with strategy.scope():
-            networks = self.networks = Networks(settings, spec, train.precision)
+            networks = self.networks = Networks(settings, spec, train.precision, blocked)
             world = networks.world.trainable_variables
-            self.optimizers = {"model": Optimizer(world, train, train.learning_rate)}
+            self.optimizers = {"model": Optimizer(world, train, train.learning_rate, whiten=True)}
             if networks.has_critic:
                 q, target, actor = networks.q, networks.target_q, networks.actor
-                if train.optimizer == "whitened":  # It gains the critic nothing for its time.
-                    train = train.model_copy(update={"optimizer": "adam"})
                 self.optimizers |= {
                     "q": Optimizer(
                         q.variables, train, critic.learning_rate, target.variables, critic.polyak
@@ -57,46 +56,51 @@ class Learner:
 
     def update(self, batches: Any, factors: Sequence[float]) -> list[Update]:
         """Makes an update for each learning rate factor, all in one call to the device."""
-        waited = 0.0
         if len(factors) == 1:
-            asked = time.monotonic()
-            batch = batches.get_next()
-            waited = time.monotonic() - asked
-            results = [[x.numpy() for x in self._once(batch, tf.constant(factors[0], tf.float32))]]
+            outputs = self._once(batches, tf.constant(factors[0], tf.float32))
+            results = [[x.numpy() for x in outputs]]
         else:
             stacked = self._several(batches, tf.constant(factors, tf.float32))
             results = list(map(list, zip(*(x.numpy() for x in stacked), strict=True)))
         updates = []
-        for values, source, by_window in results:
+        for values, waited, source, by_window in results:
             metrics = dict(zip(self._names, values.tolist(), strict=True))
             skipped = metrics.pop("skipped") > 0
-            updates.append(Update(metrics, skipped, waited, source, by_window))
+            updates.append(Update(metrics, skipped, float(waited), source, by_window))
         return updates
 
     def _update_several(self, batches: Any, factors: tf.Tensor) -> list[tf.Tensor]:
         def body(i: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, Any]:
-            outputs = self._update_once(batches.get_next(), factors[i])
+            outputs = self._update_once(batches, factors[i])
             return i + 1, [array.write(i, x) for array, x in zip(arrays, outputs, strict=True)]
 
         count = tf.size(factors)
-        arrays = [tf.TensorArray(dtype, count) for dtype in (tf.float32, tf.int32, tf.float32)]
+        dtypes = tf.float32, tf.float64, tf.int32, tf.float32
+        arrays = [tf.TensorArray(dtype, count) for dtype in dtypes]
         _, arrays = tf.while_loop(lambda i, _: i < count, body, (0, arrays), parallel_iterations=1)
         return [array.stack() for array in arrays]
 
-    def _update_once(self, batch: Batch, factor: tf.Tensor) -> list[tf.Tensor]:
-        strategy = self._strategy
+    def _update_once(self, batches: Any, factor: tf.Tensor) -> list[tf.Tensor]:
+        strategy, asked = self._strategy, tf.timestamp()
+        with tf.control_dependencies([asked]):
+            batch = batches.get_next()
+        with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
+            waited = tf.timestamp() - asked
+        with tf.control_dependencies([waited]):  # Or the clock may be read after the work.
+            factor = tf.identity(factor)
         # XLA cannot span the all-reduce of several replicas, so there it takes the gradients only.
         whole = self._xla and strategy.num_replicas_in_sync == 1
         step = _compile(self.step) if whole else self.step
         values, *local = strategy.run(step, (batch, factor))
         joined = [tf.concat(strategy.experimental_local_results(x), 0) for x in local]
-        return [strategy.reduce("sum", values, None), *joined]
+        return [strategy.reduce("sum", values, None), waited, *joined]
 
     def step(self, batch: Batch, factor: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One replica's part in one update. Returns its metrics, window sources and losses."""
         replicas = self._strategy.num_replicas_in_sync
         size = self._settings.train.batch_size // replicas
-        batch = tf.nest.map_structure(lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]), batch)
+        with tf.control_dependencies([factor]):
+            batch = tf.nest.map_structure(lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]), batch)
         weights = objectives.row_weights(batch, self._settings)
         gradients, loss = self._device(self._joint_gradients)(batch, weights)
         norm, ok = self.optimizers["model"].apply(gradients.pop("model"), factor)

@@ -19,6 +19,7 @@ class Optimizer(tf.Module):
 
     Args:
         followers: Variables that track the trained ones by `polyak` after each update.
+        whiten: False turns `whitened` into plain Adam, for networks that gain nothing from it.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class Optimizer(tf.Module):
         learning_rate: float,
         followers: Sequence[tf.Variable] = (),
         polyak: float = 0.0,
+        whiten: bool = False,
     ) -> None:
         super().__init__()
         self._settings, self._learning_rate, self._polyak = settings, learning_rate, polyak
@@ -42,13 +44,16 @@ class Optimizer(tf.Module):
         self.whiteners = {
             str(index): whitening.Whitener(variable.shape[0])
             for index, variable in enumerate(variables)
-            if settings.optimizer == "whitened" and whitening.suits(variable)
+            if whiten and settings.optimizer == "whitened" and whitening.suits(variable)
         }
 
-    def refresh(self) -> None:
-        """Call it between updates, after every `whitening.PERIOD` of them."""
-        for whitener in self.whiteners.values():
-            whitener.refresh()
+    def prepare(self, step: int, count: int) -> int:
+        """Call it before `count` updates from `step`. Returns how many of them may be made."""
+        since = step % whitening.PERIOD
+        if not since:
+            for whitener in self.whiteners.values():
+                whitener.refresh()
+        return min(count, whitening.PERIOD - since) if self.whiteners else count
 
     def apply(
         self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, allowed: tf.Tensor | bool = True
@@ -79,7 +84,7 @@ class Optimizer(tf.Module):
         made = tf.cast(ok, tf.float32)
         beta1 = 0.0 if self._settings.optimizer == "rmsprop" else _BETA1
         # Each refresh rescales the gradients, so their squares must be forgotten sooner.
-        beta2 = 0.99 if self._settings.optimizer == "whitened" else 0.999
+        beta2 = 0.99 if self.whiteners else 0.999
         return {
             "made": made,
             "lr": made * factor * self._learning_rate,

@@ -11,7 +11,6 @@ from planetrun.data.loader import Loader
 from planetrun.data.windows import GoalReward
 from planetrun.errors import PlanetrunError
 from planetrun.rundir import RunDir
-from planetrun.train import whitening
 from planetrun.train.checkpoints import Checkpoints, Counters
 from planetrun.train.experience import Experience
 from planetrun.train.inputs import Inputs
@@ -47,13 +46,8 @@ class Updater:
         counters, sampler = self.counters, self.experience.sampler
         batches, done = self._loader.batches(counters.step, until), []
         while counters.step < until and not (stop.is_set() and self._team.workers == 1):
-            since = counters.step % whitening.PERIOD
-            if not since:
-                for optimizer in self.learner.optimizers.values():
-                    optimizer.refresh()
             count = min(self._team.updates_per_call(self._train), until - counters.step)
-            if self._train.optimizer == "whitened":
-                count = min(count, whitening.PERIOD - since)
+            count = self.learner.optimizers["model"].prepare(counters.step, count)
             steps = range(counters.step, counters.step + count)
             factors = [schedules.learning_rate_factor(self._train, step) for step in steps]
             try:

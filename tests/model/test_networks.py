@@ -5,7 +5,8 @@ import tensorflow as tf
 from planetrun import images
 from planetrun.config import resolve
 from planetrun.model import frames
-from planetrun.model.layers import Maker, TransposedConv
+from planetrun.model.convolutions import ConvCodec, TransposedConv
+from planetrun.model.layers import Maker
 from planetrun.model.networks import Networks
 from planetrun.model.rssm import GRU
 from planetrun.specs import ActionSpec, ObservationSpec, Spec
@@ -98,6 +99,27 @@ def test_transposed_convolutions_equal_the_plain_one(side, size, outputs):
         results.append([y, *tape.gradient(y, [x, layer.kernel], tf.constant(normal(*y.shape)))])
     for ours, plain in zip(*results, strict=True):
         np.testing.assert_allclose(ours, plain, atol=1e-3)
+
+
+@pytest.mark.parametrize(("count", "colours"), [(1, 3), (3, 1)])
+def test_convolutions_on_blocks_equal_the_plain_ones_in_value_and_gradient(count, colours):
+    shape, results = (64, 64, colours), []
+    spec = ObservationSpec(kind="image", shape=shape, dtype="uint8", raw_shape=shape)
+    model = resolve.resolve({"model": {"channels": 3}}).model
+    x, features = tf.constant(normal(count, 64 * 64 * colours)), tf.constant(normal(count, 7))
+    for blocked in (True, False):
+        codec = ConvCodec(Maker(np.random.default_rng(0), blocked=blocked), spec, model, 7, "c")
+        for layer in (*codec.down, *codec.up):
+            layer.bias.assign(0.3 * normal(*layer.bias.shape))
+        with tf.GradientTape() as tape:
+            tape.watch([x, features])
+            outputs = [codec.encode(x), codec.decode(features)]
+        pulls = [tf.constant(normal(*y.shape)) for y in outputs]
+        results.append(
+            outputs + tape.gradient(outputs, [x, features, *codec.trainable_variables], pulls)
+        )
+    for ours, plain in zip(*results, strict=True):
+        assert np.linalg.norm(ours - plain) < 1e-4 * np.linalg.norm(plain)
 
 
 def test_the_fused_gru_equals_keras():

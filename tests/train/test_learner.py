@@ -1,4 +1,5 @@
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -142,13 +143,33 @@ def test_padding_reaches_no_loss_and_no_gradient(ragged):
         np.testing.assert_array_equal(clean, dirty)
 
 
+def test_an_update_reports_the_wait_for_its_batch(ragged):
+    settings, spec, sampler = parts(ragged, "critic.enabled=false")
+    ready = threading.Event()
+
+    class Held:
+        """Batches that arrive only once `ready` is set."""
+
+        def get_next(self):
+            delay = tf.numpy_function(lambda: np.float32(ready.wait()), [], tf.float32)
+            with tf.control_dependencies([delay]):
+                return tf.nest.map_structure(tf.identity, sampler.batch(0))
+
+    learner, batches = Learner(settings, spec, ONE), Held()
+    ready.set()
+    learner.update(batches, [1.0])
+    ready.clear()
+    threading.Timer(1.0, ready.set).start()
+    assert learner.update(batches, [1.0])[0].waited > 0.5
+
+
 def step_optimizer(gradients, **settings):
     weight, follower = tf.Variable([[1.0, 1.0]]), tf.Variable([[0.0, 0.0]])
-    optimizer = Optimizer([weight], TrainSettings(**settings), 0.1, [follower], 0.5)
+    optimizer = Optimizer([weight], TrainSettings(**settings), 0.1, [follower], 0.5, whiten=True)
     made = []
     for gradient in gradients:
         made.append(ONE.run(optimizer.apply, ([tf.constant([gradient])], 1.0))[1])
-        optimizer.refresh()
+        optimizer.prepare(0, 1)
     return weight.numpy()[0], follower.numpy()[0], made
 
 
@@ -195,11 +216,20 @@ def test_whitening_fits_correlated_inputs_sooner_than_adam():
 
     def error(name):
         weight = tf.Variable(tf.zeros([8, 8]))
-        optimizer = Optimizer([weight], TrainSettings(optimizer=name), 0.03)
+        optimizer = Optimizer([weight], TrainSettings(optimizer=name), 0.03, whiten=True)
         for step in range(140):
-            if step % whitening.PERIOD == 0:
-                optimizer.refresh()
+            optimizer.prepare(step, 1)
             ONE.run(optimizer.apply, ([inputs.T @ (inputs @ weight - target)], 1.0))
         return np.mean((inputs @ weight - target) ** 2)
 
     assert error("whitened") < error("adam") / 5
+
+
+def test_a_call_of_several_updates_ends_where_whitening_is_refreshed():
+    def allowed(name):
+        optimizer = Optimizer(
+            [tf.Variable(tf.eye(2))], TrainSettings(optimizer=name), 1, whiten=True
+        )
+        return [optimizer.prepare(step, 25) for step in (0, 25, 40, 79)]
+
+    assert (allowed("whitened"), allowed("adam")) == ([25, 15, 25, 1], [25] * 4)
