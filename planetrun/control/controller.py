@@ -19,6 +19,9 @@ from planetrun.specs import Spec
 # Maps states `[envs, ...]` and action sequences `[envs, N, horizon, A]` to scores `[envs, N]`.
 Score = Callable[[State, tf.Tensor], tf.Tensor]
 
+# Imagined steps in one iteration, from which XLA's fusion repays its compiling, even on a CPU.
+_FEWEST_TO_COMPILE = 4000
+
 
 class Memory(NamedTuple):
     """What a controller carries from one decision to the next. Zeros start an episode."""
@@ -59,6 +62,8 @@ class Controller:
         self._traced, self._xla = score is None, xla
         if score is None:
             require_rewards(spec)
+            if settings.planner.candidates * settings.planner.horizon >= _FEWEST_TO_COMPILE:
+                self._score = tf.function(self.predicted_return, autograph=False, jit_compile=True)
 
     def __call__(
         self,

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from support import TESTS, TOY, cli, episodes, json_of, refused, train
-from toy_envs import Spaces
+from support import QUIET, TESTS, TOY, cli, episodes, json_of, refused, train
+from toy_envs import Dot, Spaces
 
 import planetrun
 from planetrun.data.rollout import evaluation_seeds
@@ -42,6 +42,19 @@ def test_an_export_scores_as_the_run_does_without_planetrun(tmp_path, online_run
     description = json.loads((tmp_path / "model/planetrun.json").read_text())
     assert (description["format_version"], description["action_repeat"]) == (1, 1)
     assert "other files" in refused("export", online_run, "--out", tmp_path)
+
+
+def test_preset_planet_trains_and_exports_its_compiled_planner(tmp_path, store):
+    small = ["model.channels=2", "train.batch_size=2", "train.sequence_length=3"]
+    small += ["model.deter_size=8", "model.hidden_size=8", "planner.iterations=2", *QUIET]
+    run, flags = tmp_path / "run", ("--preset", "planet", "--obs", "pixels", "--steps", 3)
+    cli("train", "--logdir", run, "--data", store, *flags, set=small)
+    cli("export", run, "--out", tmp_path / "model")
+    model, env = tf.saved_model.load(str(tmp_path / "model")), Dot()
+    env.reset(seed=0)
+    state = model.signatures["initial_state"]()
+    action = model.signatures["act"](image=tf.constant(env.render()), **state)["action"]
+    np.testing.assert_allclose(action, planetrun.load(run).act(env.render()), atol=1e-3)
 
 
 @pytest.mark.parametrize(
