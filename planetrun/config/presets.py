@@ -31,16 +31,14 @@ PRESETS: dict[str, dict[str, Any]] = {
             "iterations": 10,
             "candidates": 1000,
             "elites": 100,
-            "std": 1.0,
             "min_std": 0.0,
-            "correlation": 0.0,
             "warm_start": False,
             "sample_latents": True,
         },
         "explore": {
             "random_episodes": 5,
             "random_std": 0.0,
-            "correlation": 0.0,
+            "noise": 0.3,
             "schedule": "constant",
         },
         "train": {

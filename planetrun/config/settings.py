@@ -97,11 +97,11 @@ class LossSettings(_Section):
 class CriticSettings(_Section):
     enabled: bool = True
     hidden_size: Size = 128
-    updates: Size = 1
-    imagined_updates: Count = 2
-    discount: BelowOne = 0.97
-    n_step: Size = 2
-    polyak: Share = 0.02
+    updates: Size = 2
+    imagined_updates: Count = 1
+    discount: BelowOne = 0.98
+    n_step: Size = 3
+    polyak: Share = 0.05
     learning_rate: Positive = 2e-3
     target_entropy: float = -1.0
     target_entropy_share: Share = 0.3
@@ -114,9 +114,9 @@ class PlannerSettings(_Section):
     candidates: Size = 48
     elites: Size = 6
     policy_candidates: Count = 8
-    std: Positive = 0.6
+    std: Positive = 1.0
     min_std: Amount = 0.05
-    correlation: BelowOne = 0.5
+    correlation: BelowOne = 0.0
     temperature: Positive = 0.5
     warm_start: bool = True
     sample_latents: bool = False
@@ -125,9 +125,9 @@ class PlannerSettings(_Section):
 class ExploreSettings(_Section):
     random_episodes: Count = 4
     random_std: Amount = 2.0
-    noise: Amount = 0.3
+    noise: Amount = 0.15
     epsilon: Share = 0.1
-    correlation: BelowOne = 0.5
+    correlation: BelowOne = 0.0
     schedule: Schedule = "linear"
     final_share: Share = 0.4
     decay_env_steps: Size = 100_000
