@@ -175,4 +175,10 @@ class Spaces(gym.Env):
         return self.observation_space.sample(), 1.0, self.left == 0, False, {}
 
 
+class WrappedDot(gym.Wrapper):
+    def __init__(self, render_mode=None):
+        super().__init__(Dot(render_mode))
+
+
 gym.register("Registered-v0", entry_point=Dot)
+gym.register("Wrapped-v0", entry_point=WrappedDot)

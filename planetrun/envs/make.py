@@ -69,12 +69,19 @@ def _import_user_module(module: str, render: bool) -> Any:
         ) from None
 
 
+def _draws(creator: Any, if_unknown: bool = False) -> bool:
+    """Whether it lists `rgb_array`. Functions and Wrapper classes have no list until called."""
+    metadata = getattr(creator, "metadata", None)
+    if not isinstance(metadata, dict):
+        return if_unknown
+    return "rgb_array" in (metadata.get("render_modes") or ())
+
+
 def _call_factory(factory: Any, settings: EnvSettings, render: bool) -> gym.Env:
     kwargs = dict(settings.kwargs)
     signature = inspect.signature(factory)
-    modes = getattr(factory, "metadata", {}).get("render_modes", ())
     open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    if render and ("render_mode" in signature.parameters or (open_ended and "rgb_array" in modes)):
+    if render and ("render_mode" in signature.parameters or (open_ended and _draws(factory))):
         kwargs.setdefault("render_mode", "rgb_array")
     try:
         signature.bind(**kwargs)
@@ -102,8 +109,7 @@ def _gym_make(name: str, render: bool, **kwargs: Any) -> gym.Env:
     try:
         entry = gym.spec(name).entry_point
         creator = gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-        modes = getattr(creator, "metadata", {"render_modes": ["rgb_array"]}).get("render_modes")
-        if render and "rgb_array" in (modes or ()):
+        if render and _draws(creator, if_unknown=True):
             kwargs.setdefault("render_mode", "rgb_array")
         return gym.make(name, disable_env_checker=True, **kwargs)
     except gym.error.DependencyNotInstalled as error:

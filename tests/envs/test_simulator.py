@@ -63,6 +63,13 @@ def test_nested_and_discrete_observations():
     assert sorted(row) == ["arm.Joints", "arm.mode"] and sorted(row["arm.mode"]) == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("name", ["WrappedDot", "Wrapped-v0"])
+def test_a_wrapper_class_gives_the_frames_of_the_env_in_it(name):
+    wrapped, plain = (simulator(each, "pixels").reset(0).row for each in (name, "Dot"))
+    assert plain["image"].any()
+    np.testing.assert_array_equal(wrapped["image"], plain["image"])
+
+
 def test_a_registered_id_in_a_module_renders():
     row = simulator("Registered-v0", "both").reset(0).row
     assert row["image"].shape == (64, 64, 3) and row["image"].any() and row["state"].shape == (1,)
