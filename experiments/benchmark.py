@@ -14,7 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from timing import ACTIONS, median_metric, median_seconds, planetrun, write_episodes
+from timing import (
+    ACTIONS,
+    median_metric,
+    median_seconds,
+    planetrun,
+    seconds_to_first_report,
+    write_episodes,
+)
 
 # The baseline and preset planet both train on this many sequences of this many frames.
 BATCH, LENGTH = 16, 32
@@ -153,16 +160,9 @@ def speed(scratch: Path) -> None:
     print(f"Loader alone: {apart(time_loader, store):,.0f} frames/s")
     for run in (planet, fast):
         print(f"Peak memory, {run.name}: {median_metric(run, 'usage/peak_mb'):,.0f} MB")
-    first = planetrun(
-        "train",
-        "--logdir",
-        scratch / "first",
-        "--data",
-        store,
-        "--steps=1",
-        "--set=train.summaries=none",
-    )
-    print(f"A whole command of one update, fast: {first:.1f} s", flush=True)
+    one_update = "--data", store, "--steps=1", "--set=train.summaries=none"
+    first = [seconds_to_first_report(scratch / f"first{n}", *one_update) for n in range(3)]
+    print(f"Command to first update, fast: {np.median(first):.1f} s", flush=True)
 
 
 def collection(scratch: Path) -> None:
@@ -170,9 +170,16 @@ def collection(scratch: Path) -> None:
 
 
 def cores(scratch: Path) -> None:
-    online = "--env=dm_control/cheetah-run-v0", "--env-steps=8000", "--set=train.early_ratio=0"
-    two, one = (planetrun("train", "--logdir", scratch / str(n), *online, cores=n) for n in (2, 1))
-    row("An online run, two cores against one", two, one, "s", True)
+    def seconds(count: int, overlap: str) -> float:
+        online = "--env=dm_control/cheetah-run-v0", "--env-steps=16000"
+        # Without the early updates, a short run divides its time as a long one does.
+        flags = "--set=train.early_ratio=0", f"--set=train.overlap={overlap}"
+        run = scratch / f"{count}-{overlap}"
+        return planetrun("train", "--logdir", run, *online, *flags, cores=count)
+
+    one = seconds(1, "false")
+    row("An online run, two cores against one", seconds(2, "false"), one, "s", True)
+    row("The same with train.overlap", seconds(2, "true"), one, "s", True)
 
 
 def growth(scratch: Path) -> None:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,19 @@ def planetrun(
     if result.returncode:
         sys.exit(result.stderr)
     return time.perf_counter() - began
+
+
+def seconds_to_first_report(run: Path, *arguments: object) -> float:
+    """From starting `train` until its first row of metrics is on disk."""
+    metrics = run / "metrics.jsonl"
+    with ThreadPoolExecutor(1) as pool:
+        began = time.perf_counter()
+        command = pool.submit(planetrun, "train", "--logdir", run, *arguments)
+        while not (command.done() or (metrics.exists() and metrics.stat().st_size)):
+            time.sleep(0.02)
+        seconds = time.perf_counter() - began
+    command.result()
+    return seconds
 
 
 def median_metric(run: Path, tag: str) -> float:
