@@ -88,3 +88,12 @@ def test_warmup_and_early_updates():
 def test_the_manual_lists_exactly_the_settings_there_are():
     rows = re.findall(r"^\| `([a-z_.]+)` \|", (ROOT / "docs/settings.md").read_text(), re.M)
     assert sorted(rows) == resolve.setting_names()
+
+
+@pytest.mark.parametrize(
+    ("repeat", "given", "expected"),
+    [(None, None, 0.99), (1, None, 0.99), (2, None, 0.98), (8, None, 0.98), (1, 0.0, 0.0)],
+)
+def test_the_discount_follows_the_action_repeat_unless_it_is_set(repeat, given, expected):
+    settings = resolve.resolve({"env": {"action_repeat": repeat}, "critic": {"discount": given}})
+    assert settings.discount == expected

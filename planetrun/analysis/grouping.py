@@ -78,9 +78,10 @@ def group(results: Sequence[Result]) -> list[Group]:
     for result in results:
         by_env.setdefault(str(result.settings.get("env.name")), []).append(result)
     names = {name for result in results for name in result.settings} - _IGNORED
-    # The action repeat follows the env, so it tells groups apart only within one.
-    if not any(_differs("env.action_repeat", same) for same in by_env.values()):
-        names.discard("env.action_repeat")
+    # These follow the env, so they tell groups apart only within one.
+    for name in ("env.action_repeat", "critic.discount"):
+        if not any(_differs(name, same) for same in by_env.values()):
+            names.discard(name)
     differing = sorted(name for name in names if _differs(name, results))
     groups = []
     for env, same in by_env.items():

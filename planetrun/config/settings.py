@@ -99,7 +99,7 @@ class CriticSettings(_Section):
     hidden_size: Size = 128
     updates: Size = 2
     imagined_updates: Count = 1
-    discount: BelowOne = 0.98
+    discount: BelowOne | None = None
     n_step: Size = 3
     polyak: Share = 0.05
     learning_rate: Positive = 2e-3
@@ -184,6 +184,13 @@ class Settings(_Section):
     planner: PlannerSettings = PlannerSettings()
     explore: ExploreSettings = ExploreSettings()
     train: TrainSettings = TrainSettings()
+
+    @property
+    def discount(self) -> float:
+        """Unless it is set, it looks 50 decisions ahead, and at least 100 simulator steps."""
+        if self.critic.discount is not None:
+            return self.critic.discount
+        return 1 - 1 / max(50, 100 / (self.env.action_repeat or 1))
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":

@@ -144,7 +144,7 @@ class Controller:
         reward, terminal = (tf.reshape(x, [horizon, -1]) for x in outcome)
         discount, value = 1.0, 0.0
         if networks.has_critic:
-            discount = self._settings.critic.discount
+            discount = self._settings.discount
             value = tf.reduce_mean(networks.q(features[-1], self._mode(features[-1])), 0)
         total = losses.discounted_sum(reward, discount * tf.sigmoid(-terminal), value)
         return tf.reshape(total, [-1, count])

@@ -159,7 +159,7 @@ def replay_critic_loss(
     value = tf.reduce_min(networks.target_q(fixed, choice.expected), 0)
     target = losses.n_step_target(
         batch["reward"][:, 1:] / networks.world.reward_scale,
-        settings.critic.discount * (1 - batch["terminal"][:, 1:]),
+        settings.discount * (1 - batch["terminal"][:, 1:]),
         tf.reshape(value, [size, length])[:, 1:],
         weights.transitions,
         settings.critic.n_step,
@@ -189,7 +189,7 @@ def imagined_critic_loss(
     alive = tf.sigmoid(-terminal)
     following = networks.actor(reached.features, action_noise[1]).expected
     value = tf.reduce_min(networks.target_q(reached.features, following), 0)
-    target = reward + settings.critic.discount * alive * value
+    target = reward + settings.discount * alive * value
     q = networks.q(state.features, action)
     loss = _critic_loss(networks, q, target, weight, state.features, choice, weight)
     return loss, reached, weight * alive

@@ -100,4 +100,5 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
     for number, store in enumerate(catalog.stores[1:], 1):
         if not any(name.startswith(f"{number}/") for name in catalog.episodes):
             raise PlanetrunError(f"No usable episode in {store.path}. planetrun inspect says why.")
-    return Inputs(settings, spec, catalog)
+    critic = settings.critic.model_copy(update={"discount": settings.discount})
+    return Inputs(settings.model_copy(update={"critic": critic}), spec, catalog)

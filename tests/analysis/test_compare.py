@@ -50,6 +50,18 @@ def test_statistics():
     assert intervals.estimate([[0, 0], [10, 10]]) == (5, 5, 5)  # Each env is resampled by itself.
 
 
+@pytest.mark.parametrize("name", ["env.action_repeat", "critic.discount"])
+def test_a_setting_that_follows_the_env_labels_groups_only_within_one(tmp_path, name):
+    def labels():
+        return [g["label"] for g in json_of("compare", tmp_path, "--out", tmp_path / "o")["groups"]]
+
+    result(tmp_path, [(100, 1)], **{name: 1})
+    result(tmp_path, [(100, 1)], env="B-v0", **{name: 2})
+    assert labels() == ["default"] * 3
+    result(tmp_path, [(100, 1)], env="B-v0", **{name: 3})
+    assert labels() == [f"{name}={value}" for value in (1, 2, 3)]
+
+
 def test_runs_are_grouped_by_settings_and_aligned_by_steps(tmp_path):
     result(tmp_path, [(0, 0), (100, 10), (200, 20)])
     result(tmp_path, [(50, 15), (150, 45)], seed=1)

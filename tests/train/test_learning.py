@@ -4,6 +4,7 @@ import pytest
 from support import TOY, episodes, json_of, metrics, train
 
 import planetrun
+from planetrun.rundir import RunDir
 
 
 def test_the_dot_is_centred_from_pixels(tmp_path):
@@ -36,6 +37,7 @@ def test_a_constant_reward_until_failure_is_solved(tmp_path, critic):
     train(tmp_path, "--env", f"{TOY}:Ledge", "--obs", "state", "--env-steps", 400, set=settings)
     assert metrics(tmp_path)[-1]["eval/score"] == 30
     if critic == "true":
+        assert RunDir(tmp_path).read_config()[0].critic.discount == 0.99
         assert json_of("visualize", tmp_path, "--episodes", 1, set=["planner.method=policy"])[
             "returns"
         ] == [30]
