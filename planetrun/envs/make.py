@@ -132,22 +132,34 @@ def _make_dm_control(name: str, settings: EnvSettings, render: bool) -> gym.Env:
     logging.set_verbosity(logging.ERROR)  # MuJoCo warns of deprecations in dm_control's own models.
     importlib.import_module("shimmy")
     height, width = settings.image_size or (64, 64)
-    options: dict[str, Any] = {"height": height, "width": width, "camera_id": settings.camera}
-    if settings.render == "fast":
-        options["render_flag_overrides"] = {"shadow": False, "reflection": False}
-    env = _gym_make(name, render, render_kwargs=options, **settings.kwargs)
-    return _LowQuality(env) if render and settings.render == "fast" else env
+    view = {"height": height, "width": width, "camera_id": settings.camera}
+    env = _gym_make(name, render, render_kwargs=view, **settings.kwargs)
+    return _FastRendering(env, view) if render and settings.render == "fast" else env
 
 
-class _LowQuality(gym.Wrapper):
-    """Renders dm_control without antialiasing and with coarse meshes."""
+class _FastRendering(gym.Wrapper):
+    """Draws dm_control coarsely, and with one camera for a whole episode."""
+
+    def __init__(self, env: gym.Env, view: dict[str, int]) -> None:
+        super().__init__(env)
+        self._view = view
+        self._camera: Any = None
+
+    def reset(self, **arguments: Any) -> Any:
+        self._camera = None  # Some tasks rebuild their physics.
+        return self.env.reset(**arguments)
 
     def render(self) -> Any:
-        # Set for every frame, because some tasks rebuild their physics on reset.
-        quality = self.get_wrapper_attr("physics").model.vis.quality
-        quality.offsamples = quality.shadowsize = 0
-        quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
-        return self.env.render()
+        if self._camera is None:
+            physics = self.get_wrapper_attr("physics")
+            quality = physics.model.vis.quality
+            quality.offsamples = quality.shadowsize = 0
+            quality.numslices, quality.numstacks, quality.numquads = 12, 6, 1
+            self._camera = importlib.import_module("dm_control.mujoco").Camera(
+                physics, **self._view
+            )
+        plain = {"shadow": False, "reflection": False}
+        return self._camera.render(render_flag_overrides=plain).copy()  # It reuses its buffer.
 
 
 def _make_atari(name: str, settings: EnvSettings) -> gym.Env:

@@ -37,6 +37,21 @@ def test_dm_control_renders_headless_and_records_how(tmp_path, opengl, monkeypat
     assert 0 < np.abs(fast["image"].astype(int) - stock["image"]).mean() < 15
 
 
+def test_fast_frames_follow_the_physics_and_not_the_episode_before(tmp_path, opengl):
+    for workers in (1, 2):
+        arguments = "--episodes", 2, "--workers", workers, "--out", tmp_path / str(workers)
+        cli(
+            "collect",
+            "--env",
+            "dm_control/reacher-easy-v0",
+            *arguments,
+            set=["env.max_decisions=5"],
+        )
+    after_another, alone = (episodes(tmp_path / name)[1]["image"] for name in "12")
+    np.testing.assert_array_equal(after_another, alone)
+    assert (alone[0] != alone[-1]).any()
+
+
 def test_dm_control_state_needs_no_gl_and_ends_on_a_time_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "wrong")
     cli("collect", "--env", CARTPOLE, "--obs", "state", "--episodes", 1, "--out", tmp_path)
