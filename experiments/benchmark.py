@@ -23,6 +23,8 @@ from timing import (
     write_episodes,
 )
 
+from planetrun.config.settings import EnvSettings, Settings, TrainSettings
+
 # The baseline and preset planet both train on this many sequences of this many frames.
 BATCH, LENGTH = 16, 32
 # Multiply-adds for one frame's forward pass through PlaNet's convolutions and dense layers.
@@ -39,7 +41,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_baseline() -> tuple[float, float, float]:
-    """Frames a second, seconds an action, and this CPU's FLOP a second in a large product."""
+    """The frames trained on, the actions planned and a large product's FLOP, each in a second."""
     import torch
     from baseline import PlaNet
 
@@ -49,7 +51,7 @@ def time_baseline() -> tuple[float, float, float]:
     product = min(median_seconds(lambda m=m: m @ m, 5) for m in (square, square.numpy()))
     return (
         BATCH * LENGTH / median_seconds(lambda: model.update(*batch), 5),
-        median_seconds(lambda: model.act(frames[0, 0]), 5),
+        1 / median_seconds(lambda: model.act(frames[0, 0]), 5),
         2 * 2048**3 / product,
     )
 
@@ -68,7 +70,6 @@ def time_loader(store: Path) -> float:
     runtime.start_tensorflow()
     import tensorflow as tf
 
-    from planetrun.config.settings import Settings
     from planetrun.data.catalog import Catalog
     from planetrun.data.loader import Loader
     from planetrun.data.store import Store
@@ -85,7 +86,6 @@ def time_loader(store: Path) -> float:
 
 def time_collection(render: str) -> float:
     """Frames a second of one worker's random walker-walk episodes, writing them included."""
-    from planetrun.config.settings import EnvSettings
     from planetrun.data import episode, rollout
     from planetrun.envs.workers import Workers
 
@@ -124,38 +124,22 @@ def row(name: str, ours: float, theirs: float, unit: str, lower_is_better: bool 
 
 
 def speed(scratch: Path) -> None:
-    store, planet, fast = (
-        write_episodes(scratch / "store", 4, 500),
-        scratch / "planet",
-        scratch / "fast",
-    )
-    frames, action, flops = apart(time_baseline)
+    store = write_episodes(scratch / "store", 4, 500)
+    planet, fast = scratch / "planet", scratch / "fast"
     sizes = f"train.batch_size={BATCH}", f"train.sequence_length={LENGTH}"
-    ours = BATCH * LENGTH * train(planet, store, 2, *sizes, preset="planet")
-    row("Training, planet (like for like)", ours, frames, "frames/s")
-    share = ours * 6 * (ENCODER + DECODER + LATENT) / flops
-    print(
-        f"  which is {share:.0%} of this CPU's {flops / 1e9:.0f} GFLOP/s, counting 3 forward passes"
-    )
-    row(
-        "Planning, planet (like for like)",
-        1e3 * apart(time_action, planet, 5),
-        1e3 * action,
-        "ms",
-        True,
-    )
-    from planetrun.config.settings import TrainSettings
-
-    defaults = TrainSettings()
-    rows = defaults.batch_size * (defaults.burn_in + defaults.sequence_length)
-    row("Training, fast (smaller model)", rows * train(fast, store, 50), frames, "frames/s")
-    row(
-        "Planning, fast (smaller model)",
-        1e3 * apart(time_action, fast, 200),
-        1e3 * action,
-        "ms",
-        True,
-    )
+    rows = TrainSettings().batch_size * (TrainSettings().burn_in + TrainSettings().sequence_length)
+    before = apart(time_baseline)
+    large = BATCH * LENGTH * train(planet, store, 2, *sizes, preset="planet")
+    large_ms = 1e3 * apart(time_action, planet, 5)
+    small, small_ms = rows * train(fast, store, 50), 1e3 * apart(time_action, fast, 200)
+    # The baseline is given the better of two turns, so that a slow spell cannot flatter planetrun.
+    frames, actions, flops = np.maximum(before, apart(time_baseline))
+    row("Training, planet (like for like)", large, frames, "frames/s")
+    share = large * 6 * (ENCODER + DECODER + LATENT) / flops
+    print(f"  {share:.0%} of this CPU's {flops / 1e9:.0f} GFLOP/s, counting 3 forward passes")
+    row("Planning, planet (like for like)", large_ms, 1e3 / actions, "ms", True)
+    row("Training, fast (smaller model)", small, frames, "frames/s")
+    row("Planning, fast (smaller model)", small_ms, 1e3 / actions, "ms", True)
     print(f"Waiting for data, fast: {median_metric(fast, 'time/waiting_for_data'):.1%}")
     print(f"Loader alone: {apart(time_loader, store):,.0f} frames/s")
     for run in (planet, fast):
