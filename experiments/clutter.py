@@ -10,12 +10,14 @@ SIDE, BLOCK = 64, 8
 
 
 class ClutteredPendulum(gym.Wrapper):
-    """`speed` is in pixels a step. At 0, the background still differs between episodes."""
+    """The blocks' channels range from `darkest` to 255. They move by a pixel in each step."""
 
-    def __init__(self, speed: int = 1, render_mode: str = "rgb_array") -> None:
+    def __init__(self, darkest: int = 96, render_mode: str = "rgb_array") -> None:
         super().__init__(gym.make("Pendulum-v1", render_mode=render_mode))
-        colours = np.random.default_rng(0).integers(96, 256, (SIDE // BLOCK,) * 2 + (3,), np.uint8)
-        self._blocks, self._speed = colours.repeat(BLOCK, 0).repeat(BLOCK, 1), speed
+        colours = np.random.default_rng(0).integers(
+            darkest, 256, (SIDE // BLOCK,) * 2 + (3,), np.uint8
+        )
+        self._blocks = colours.repeat(BLOCK, 0).repeat(BLOCK, 1)
         self._offset = np.zeros(2, int)
 
     def reset(self, **arguments: Any) -> tuple[np.ndarray, dict[str, Any]]:
@@ -24,7 +26,7 @@ class ClutteredPendulum(gym.Wrapper):
         return result
 
     def step(self, action: np.ndarray) -> tuple[Any, ...]:
-        self._offset += (0, self._speed)
+        self._offset += (0, 1)
         return super().step(action)
 
     def render(self) -> np.ndarray:
