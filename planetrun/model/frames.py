@@ -33,8 +33,8 @@ class PatchCodec(tf.Module):
     """Dense layers on 4x4 patches, through keypoints, a feature map, or both.
 
     Keypoints make the position of a small object linear in the code. The feature map carries
-    what they cannot: texture, clutter, and bodies whose parts look alike. Patches are ordered so
-    that every four in a row form an 8x8 cell of that map.
+    what they cannot: texture, and bodies whose parts look alike. Patches are ordered so that
+    every four in a row form an 8x8 cell of that map.
     """
 
     def __init__(
