@@ -23,6 +23,7 @@ from timing import (
     write_episodes,
 )
 
+from planetrun import runtime
 from planetrun.config.settings import EnvSettings, Settings, TrainSettings
 
 # The baseline and preset planet both train on this many sequences of this many frames.
@@ -40,20 +41,28 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def time_baseline() -> tuple[float, float, float]:
-    """The frames trained on, the actions planned and a large product's FLOP, each in a second."""
+def time_baseline() -> tuple[float, float]:
+    """The frames trained on and the actions planned, each in a second."""
     import torch
     from baseline import PlaNet
 
-    model, square = PlaNet(ACTIONS), torch.rand(2048, 2048)
+    model = PlaNet(ACTIONS)
     frames = torch.randint(256, (LENGTH, BATCH, 3, 64, 64), dtype=torch.uint8)
     batch = frames, torch.rand(LENGTH, BATCH, ACTIONS), torch.rand(LENGTH, BATCH)
-    product = min(median_seconds(lambda m=m: m @ m, 5) for m in (square, square.numpy()))
     return (
         BATCH * LENGTH / median_seconds(lambda: model.update(*batch), 5),
         1 / median_seconds(lambda: model.act(frames[0, 0]), 5),
-        2 * 2048**3 / product,
     )
+
+
+def time_product() -> float:
+    """FLOP a second in a large matrix product. Which library is faster depends on the CPU."""
+    runtime.start_tensorflow()
+    import tensorflow as tf
+
+    square = tf.random.uniform((2048, 2048))
+    seconds = min(median_seconds(lambda m=m: m @ m, 9) for m in (square, square.numpy()))
+    return 2 * 2048**3 / seconds
 
 
 def time_action(run: Path, repeats: int) -> float:
@@ -65,8 +74,6 @@ def time_action(run: Path, repeats: int) -> float:
 
 def time_loader(store: Path) -> float:
     """Frames a second through the sampler and tf.data, with nothing consuming them."""
-    from planetrun import runtime
-
     runtime.start_tensorflow()
     import tensorflow as tf
 
@@ -133,7 +140,8 @@ def speed(scratch: Path) -> None:
     large_ms = 1e3 * apart(time_action, planet, 5)
     small, small_ms = rows * train(fast, store, 50), 1e3 * apart(time_action, fast, 200)
     # The baseline is given the better of two turns, so that a slow spell cannot flatter planetrun.
-    frames, actions, flops = np.maximum(before, apart(time_baseline))
+    frames, actions = np.maximum(before, apart(time_baseline))
+    flops = apart(time_product)
     row("Training, planet (like for like)", large, frames, "frames/s")
     share = large * 6 * (ENCODER + DECODER + LATENT) / flops
     print(f"  {share:.0%} of this CPU's {flops / 1e9:.0f} GFLOP/s, counting 3 forward passes")
