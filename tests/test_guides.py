@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,10 @@ def test_links_between_pages_resolve():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.M)
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_score_tables_are_those_of_the_result_files():
+    with_tables = runpy.run_path(str(ROOT / "experiments/publish.py"))["with_tables"]
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert with_tables(page) == page
+    assert with_tables(page.replace("| Mean |", "| Edited |")) == page
