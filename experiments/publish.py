@@ -87,7 +87,7 @@ def draw(axes: Axes, obs: str) -> None:
     mean, low, high = np.array([task_mean(tasks, step) for step in steps], float).T
     axes.plot(steps, mean, "o-", color="#0072b2", markersize=4)
     axes.fill_between(steps, low, high, color="#0072b2", alpha=0.18, linewidth=0)
-    axes.text(steps[-1], mean[-1] + 30, f"planetrun {mean[-1]:.0f}", color="#0072b2", ha="right")
+    axes.set_title(f"planetrun {mean[-1]:.0f}", color="#0072b2", loc="right")
     for peer, score in peer_means(obs, tasks).items():
         axes.axhline(score, color="#999999", linestyle="--", linewidth=0.8)
         axes.text(1000, score + 10, f"{peer} {score:.0f}", color="#555555", size=9)
