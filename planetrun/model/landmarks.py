@@ -23,8 +23,8 @@ _PRIOR_VARIANCE = 0.4
 # range. A render has half or more, even with a scrolling floor. Noise or light leave next to none.
 _STILL_SHARE, _SAME = 0.25, 1.5 / 256
 _JUDGED_FRAMES = 200
-# Below this share, part of a still background scrolls, so the camera travels with a body.
-_FIXED_SHARE = 0.9
+# Of `turning`. Discs and boxes that slide have up to 0.05, and poles and limbs 0.16 or more.
+_TURNS = 0.1
 # The distance within which a direction fades out.
 _NO_BEARING = 0.1
 
@@ -59,6 +59,15 @@ def differences(cameras: int, count: int) -> np.ndarray:
     return np.kron(np.eye(2 * cameras, dtype="f"), (first - second).T)
 
 
+def turning(foreground: np.ndarray) -> float:
+    """From 0 to 1, how much the direction of the edges differs between `[N, H, W, C]` frames."""
+    down, across = np.gradient(foreground, axis=(1, 2))
+    edges = across + 1j * down
+    # Squaring doubles each angle, so that the two sides of a rod add up.
+    directions = np.square(edges).sum((1, 2, 3))
+    return float(len(edges) * directions.std() / (np.square(np.abs(edges)).sum() + 1e-9))
+
+
 class Finder(tf.Module):
     """Finds landmarks in one camera's patches."""
 
@@ -72,18 +81,22 @@ class Finder(tf.Module):
         self.stem.kernel.assign(self.stem.kernel.numpy() + np.tile(colours, (pixels, 1)) / pixels)
         self.respond = Dense(maker, hidden, count, f"{name}/respond", bias=False)
         self.still = tf.Variable(0.0, trainable=False, name=f"{name}/still")
-        self.fixed = tf.Variable(1.0, trainable=False, name=f"{name}/fixed")
+        self.followed = tf.Variable(1.0, trainable=False, name=f"{name}/followed")
 
     def fit(self, sample: np.ndarray) -> bool:
-        """Judges the camera. False if it is seen to travel, when places in it mean little."""
+        """Judges the camera. False if landmarks are not worth following in it.
+
+        On a pole or a limb they jump from part to part, and before a still background the
+        keypoints describe those well.
+        """
         self.layout.fit(sample)
         spaced = sample[:: math.ceil(len(sample) / _JUDGED_FRAMES)].astype(np.float32)
-        offset = np.abs(spaced - np.median(spaced, axis=0)) / channel_span(sample)
-        share = np.mean(offset.max(axis=-1) < _SAME)
-        fixed = not _STILL_SHARE < share < _FIXED_SHARE
-        self.still.assign(float(share > _STILL_SHARE))
-        self.fixed.assign(float(fixed))
-        return fixed
+        foreground = (spaced - np.median(spaced, axis=0)) / channel_span(sample)
+        still = np.mean(np.abs(foreground).max(axis=-1) < _SAME) > _STILL_SHARE
+        followed = not (still and turning(foreground) > _TURNS)
+        self.still.assign(float(still))
+        self.followed.assign(float(followed))
+        return followed
 
     def __call__(self, prepared: tf.Tensor) -> Marks:
         layout = self.layout
@@ -146,8 +159,8 @@ class Landmarks(tf.Module):
         y, x = tf.split(offsets, 2, -1)
         members = np.abs(self._differences[: self._total, : y.shape[1]])
         both_gains = tf.exp(tf.matmul(tf.math.log(marks.gain), members))
-        fixed = tf.repeat([1 * x.fixed for x in self.finders], y.shape[1] // len(self.finders))
-        scale = fixed * both_gains * tf.math.rsqrt(y * y + x * x + _NO_BEARING**2)
+        used = tf.repeat([1 * x.followed for x in self.finders], y.shape[1] // len(self.finders))
+        scale = used * both_gains * tf.math.rsqrt(y * y + x * x + _NO_BEARING**2)
         return [y * scale, x * scale]
 
     def actions(self, points: tf.Tensor) -> tf.Tensor:

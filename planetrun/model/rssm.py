@@ -108,10 +108,10 @@ class RSSM(tf.Module):
     def initial(self, count: tf.Tensor | int) -> State:
         return State(*(tf.zeros([count, size]) for size in self.sizes))
 
-    def fit(self, fixed: Sequence[bool]) -> None:
-        """Takes whether each camera with landmarks keeps its place."""
+    def fit(self, followed: Sequence[bool]) -> None:
+        """Takes whether each camera's landmarks are worth following."""
         if self.tracks:
-            self.tracks.fit(fixed)
+            self.tracks.fit(followed)
 
     def split(self, features: tf.Tensor) -> State:
         return State(*tf.split(features, self.sizes, -1))

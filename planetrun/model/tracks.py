@@ -41,9 +41,10 @@ class Tracks(tf.Module):
             np.ones(self.size, "f"), trainable=False, name="tracks/strength"
         )
 
-    def fit(self, fixed: Sequence[bool]) -> None:
-        """Mutes the cameras that travel, since landmarks only jump about on a body's limbs."""
-        each, count = np.where(fixed, 1, _MUTED).astype("f"), self.width // (2 * len(fixed))
+    def fit(self, followed: Sequence[bool]) -> None:
+        """Mutes the cameras whose landmarks are not worth following."""
+        each = np.where(followed, 1, _MUTED).astype("f")
+        count = self.width // (2 * len(followed))
         pairs = count * (count - 1) // 2
         self.strength.assign(np.append(np.tile(each.repeat(count), 4), each.repeat(pairs)))
 

@@ -41,12 +41,12 @@ def marks_at(*rows):
     return Marks(tf.constant(points), tf.constant(spread))
 
 
-def tracked(marks, fixed=(True,)):
+def tracked(marks, followed=(True,)):
     """An untrained RSSM, and the states that it has after each row of one episode."""
-    (rows, count), cameras = marks.gain.shape, len(fixed)
+    (rows, count), cameras = marks.gain.shape, len(followed)
     model = ModelSettings(landmarks=count // cameras, deter_size=4, stoch_size=2, hidden_size=4)
     rssm = RSSM(Maker(np.random.default_rng(0)), model, 1, 1, cameras)
-    rssm.fit(fixed)
+    rssm.fit(followed)
     evidence = rssm.evidence(tf.zeros([rows, 4]), marks)[None]
     return rssm, rssm.observe(evidence, tf.zeros([1, rows, 1]), tf.zeros([1, rows, 2]))[0]
 
@@ -62,12 +62,12 @@ def test_a_track_takes_what_is_seen_and_keeps_what_is_hidden_or_imagined():
 def test_nearness_is_the_same_anywhere_and_never_spans_two_cameras():
     here = [(0.0, 0.0), (0.3, 0.4), (0.1, 0.1), (0.1, 0.1)]
     there = [(-0.5, 0.9), (-0.9, 0.6), (0.7, -0.7), (0.7, -0.7)]
-    _, states = tracked(marks_at(here, there), fixed=[True, True])
+    _, states = tracked(marks_at(here, there), followed=[True, True])
     expected = -0.2 * np.log([0.5**2 + 0.05**2, 0.05**2])
     np.testing.assert_allclose(states.deter[0, :, 4 + 16 :], [expected] * 2, atol=1e-5)
 
 
-def test_a_travelling_camera_is_muted_and_its_points_can_still_be_read():
+def test_the_points_of_a_muted_camera_can_still_be_read():
     marks = marks_at(*np.random.default_rng(0).uniform(-1, 1, (3, 4, 2)).tolist())
     (_, whole), (rssm, muted) = tracked(marks, [True, True]), tracked(marks, [True, False])
     shares = [1, 1, 1e-3, 1e-3] * 4 + [1, 1e-3]
@@ -111,10 +111,23 @@ def test_only_a_render_has_a_still_background(noise, light, still):
     frames = 100 + rng.normal(0, noise, (50, *SHAPE)) + rng.normal(0, light, (50, 1, 1, 1))
     frames[:, 32:] = rng.integers(256, size=(50, 32, 64, 3))  # A floor that scrolls.
     finder = Finder(Maker(rng), Patches(CAMERA, "a"), 1, "a")
-    assert finder.fit(frames.astype(np.uint8)) == finder.fixed.numpy() == 1 - still
+    finder.fit(frames.astype(np.uint8))
     assert finder.still.numpy() == still
-    frames[:, 32:62] = frames[:, :30]  # All that moves is now small.
-    assert finder.fit(frames.astype(np.uint8)) and finder.still.numpy() == still
+
+
+@pytest.mark.parametrize(
+    ("turn", "noise", "followed"), [(0, 0, True), (np.pi, 0, False), (np.pi, 5, True)]
+)
+def test_landmarks_are_followed_unless_things_turn_before_a_still_background(turn, noise, followed):
+    rng = np.random.default_rng(0)
+    pixels = np.arange(64) + 1j * np.arange(64)[:, None]
+    centre = rng.uniform(16, 48, (50, 1, 1, 2)) @ [1, 1j]
+    along = (pixels - centre) * np.exp(1j * rng.uniform(0, turn, (50, 1, 1)))
+    rod = (np.abs(along.real) < 12) & (np.abs(along.imag) < 2)
+    frames = 60 + 120 * rod[..., None] + rng.normal(0, noise, (50, *SHAPE))
+    finder = Finder(Maker(rng), Patches(CAMERA, "a"), 1, "a")
+    assert finder.fit(frames.astype(np.uint8)) is followed
+    assert finder.followed.numpy() == followed
 
 
 def mixture(shares, means, std):
