@@ -60,6 +60,10 @@ class Slide:
     def miss(self) -> float:
         return abs(self.body - self.goal)
 
+    def wish(self) -> complex:
+        """The step that an expert would take, at any speed."""
+        return self.goal - self.body
+
     def shapes(self) -> list[Shape]:
         return [
             (disc(self.goal, 0.12), (1, 0.55, 0.1)),
@@ -141,6 +145,75 @@ class Chase(Slide):
         return [(disc(self.goal, 0.11), (1, 0.4, 0.7)), (disc(self.body, 0.08), (0, 0, 0))]
 
 
+class Push(Slide):
+    """A blue disc must go round a red one, by either side, and push it on to an orange one."""
+
+    _TOUCH = 0.22
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.body = self.goal = self.puck = 0j
+        while min(abs(self.puck - self.body), self.miss()) < 0.35:
+            self.body, self.puck, self.goal = (_anywhere(rng, reach) for reach in (0.85, 0.5, 0.6))
+
+    def move(self, action: np.ndarray) -> None:
+        super().move(action)
+        offset = self.puck - self.body
+        if abs(offset) < self._TOUCH:
+            self.puck = _within(self.body + self._TOUCH * np.exp(1j * np.angle(offset)), 0.9)
+
+    def state(self) -> list[complex]:
+        return [self.body, self.puck, self.goal]
+
+    def miss(self) -> float:
+        return abs(self.puck - self.goal)
+
+    def wish(self) -> complex:
+        if self.miss() < 0.04:
+            return 0j
+        behind = (self.puck - self.goal) / self.miss()
+        aside = np.angle((self.body - self.puck) / behind)
+        if abs(aside) < 0.35:
+            return self.puck + behind * (self._TOUCH - min(0.06, self.miss())) - self.body
+        turned = np.exp(1j * (aside - np.clip(aside, -0.5, 0.5)))
+        return self.puck + behind * turned * (self._TOUCH + 0.06) - self.body
+
+    def shapes(self) -> list[Shape]:
+        return [
+            (disc(self.goal, 0.12), (1, 0.7, 0.1)),
+            (disc(self.puck, 0.13), (0.8, 0.1, 0.1)),
+            (disc(self.body, 0.09), (0.1, 0.25, 0.95)),
+        ]
+
+
+class Roam(Slide):
+    """The square alone, for goals that only a picture gives."""
+
+    def shapes(self) -> list[Shape]:
+        return super().shapes()[1:]
+
+
+class Maze(Roam):
+    """A wall runs down the middle, and leaves a gap at the bottom."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.body = self.goal = 0j
+        while self.walled(self.body):
+            super().__init__(rng)
+
+    @staticmethod
+    def walled(place: complex) -> bool:
+        return abs(place.real) < 0.14 and place.imag < 0.44
+
+    def move(self, action: np.ndarray) -> None:
+        for along in np.diag(action):
+            before = self.body
+            super().move(along)
+            self.body = before if self.walled(self.body) else self.body
+
+    def shapes(self) -> list[Shape]:
+        return [(rod(-1j, 0.3j, 0.05), (0.1, 0.1, 0.1)), *super().shapes()]
+
+
 class Setup(NamedTuple):
     task: type
     nuisances: tuple[str, ...]
@@ -156,6 +229,14 @@ TUNED = {
 UNTUNED = {
     "fence": Setup(Glide, ("texture", "fence", "light", "noise")),
     "street": Setup(Chase, ("backdrop", "scroll", "decoys", "shake")),
+}
+_ROOM = ("texture", "light", "noise", "decoys")
+# For learning from logs, and for goals.
+LOGGED = {
+    "room": Setup(Slide, _ROOM),
+    "push": Setup(Push, ()),
+    "roam": Setup(Roam, _ROOM),
+    "maze": Setup(Maze, ()),
 }
 # Radius and colour. The first two are near `Slide`'s own colours.
 _DECOYS = ((0.1, (0.2, 0.6, 0.9)), (0.08, (0.9, 0.8, 0.3)), (0.14, (0.3, 0.8, 0.3)))
@@ -173,7 +254,7 @@ class Scene(gym.Env):
     observation_space = gym.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
 
     def __init__(self, name: str, clean: bool = False, render_mode: str | None = None) -> None:
-        self._kind, nuisances = (TUNED | UNTUNED)[name]
+        self._kind, nuisances = (TUNED | UNTUNED | LOGGED)[name]
         self._nuisances = () if clean else nuisances
         self.action_space = gym.spaces.Box(-1, 1, (self._kind.actions,), np.float32)
         self.render_mode = render_mode
@@ -200,6 +281,10 @@ class Scene(gym.Env):
         miss = float(self.task.miss())
         info = {"is_success": miss < self.task.near}
         return self.render(), -miss, False, self._time >= STEPS, info
+
+    def expert_action(self) -> np.ndarray:
+        action = np.array([self.task.wish()], np.complex64).view(np.float32) / 0.09
+        return action / max(1, np.abs(action).max())
 
     def true_state(self) -> np.ndarray:
         return np.array(self.task.state(), np.complex64).view(np.float32)
