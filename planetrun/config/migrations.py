@@ -27,6 +27,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "loss.actions": 0.0,
             "loss.imitation": 0.0,
             "loss.clutter_limit": 0.0,
+            "critic.imagined_steps": 1,
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
             "explore.reward_free": False,

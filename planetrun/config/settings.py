@@ -153,6 +153,7 @@ class CriticSettings(_Section):
     hidden_size: Width = 128
     updates: Unrolled = 2
     imagined_updates: Annotated[int, Field(ge=0, le=500)] = 1
+    imagined_steps: Unrolled = 8
     discount: BelowOne | None = None
     n_step: Unrolled = 3
     caution: Amount = 0.1

@@ -15,6 +15,8 @@ from planetrun.model.rssm import State
 
 # The cost of a unit of disagreement, beside that of a nat of surprise.
 _DOUBT = 0.3
+# How far a rollout's own later rewards count, against Q's estimate of them.
+_LAMBDA = 0.9
 
 
 class CriticLoss(NamedTuple):
@@ -53,35 +55,57 @@ def replay_critic_loss(
     return _critic_loss(networks, q, target, weights.transitions, fixed, choice, acting, cost)
 
 
+def imagined_steps(networks: Networks, settings: Settings, rows: int) -> int:
+    """The length of a rollout from a window. Logs say what is usual only in their own states."""
+    return 1 if networks.world.behaviour else min(rows, settings.critic.imagined_steps)
+
+
+def roll_out(
+    networks: Networks, state: State, latent_noise: tf.Tensor, action_noise: tf.Tensor
+) -> tf.Tensor:
+    """Follows the policy from `[N, ...]` states, with `[H, N, ...]` noise, to `[H + 1, N, F]`."""
+    features = [state.features]
+    for latent, noise in zip(tf.unstack(latent_noise), tf.unstack(action_noise), strict=True):
+        action = networks.actor(features[-1], noise).action
+        state = networks.world.rssm.imagine_step(state, action, latent)
+        features.append(state.features)
+    return tf.stack(features)
+
+
 def imagined_critic_loss(
     networks: Networks,
     settings: Settings,
-    state: State,
+    features: tf.Tensor,
     weight: tf.Tensor,
-    latent_noise: tf.Tensor,
-    action_noise: tuple[tf.Tensor, tf.Tensor],
+    noise: tf.Tensor,
     bonus: tf.Tensor,
     habit: Habit | None = None,
-) -> tuple[CriticLoss, State, tf.Tensor]:
-    """Soft actor-critic on one imagined step of the policy, from `[N, ...]` states.
+) -> tuple[CriticLoss, tf.Tensor]:
+    """Soft actor-critic on a rollout `[H + 1, N, F]`, whose starts have the weights `[N]`.
+
+    Args:
+        noise: `[H + 1, N, A]`, that of the rollout's actions, and of one more.
 
     Returns:
-        The losses, the states reached, and their weights `[N]`.
+        The losses, and the weights `[N]` of the last states.
     """
-    choice = networks.actor(state.features, action_noise[0])
+    start, reached = _flat(features[:-1]), _flat(features[1:])
+    choice = networks.actor(start, _flat(noise[:-1]))
     action = tf.stop_gradient(choice.action)
-    reached = networks.world.rssm.imagine_step(state, action, latent_noise)
-    reward, terminal = networks.world.outcome(reached.features)
-    bonus -= doubt(networks, settings)
-    reward = _sought(networks, settings, reward, state.features, action, bonus)
-    alive = tf.sigmoid(-terminal)
-    following = networks.actor(reached.features, action_noise[1]).expected
-    value = tf.reduce_min(networks.target_q(reached.features, following), 0)
-    target = reward + settings.discount * alive * value
-    q = networks.q(state.features, action)
+    reward, terminal = networks.world.outcome(reached)
+    reward = _sought(networks, settings, reward, start, action, bonus - doubt(networks, settings))
+    last = networks.actor(features[-1], noise[-1]).expected
+    following = tf.concat([choice.expected[last.shape[0] :], last], 0)
+    value = tf.reduce_min(networks.target_q(reached, following), 0)
+    reward, alive, value = (
+        tf.reshape(x, [-1, last.shape[0]]) for x in (reward, tf.sigmoid(-terminal), value)
+    )
+    target = losses.lambda_return(reward, settings.discount * alive, value, _LAMBDA)
+    weights = weight * tf.math.cumprod(alive, exclusive=True)
+    q = networks.q(start, action)
     cost = straying(networks, settings, habit, choice.expected[:, None])[:, 0]
-    loss = _critic_loss(networks, q, target, weight, state.features, choice, weight, cost)
-    return loss, reached, weight * alive
+    loss = _critic_loss(networks, q, target, weights, start, choice, weights, cost)
+    return loss, weights[-1] * alive[-1]
 
 
 def straying(

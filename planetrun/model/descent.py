@@ -10,7 +10,6 @@ from planetrun.model import critic, objectives
 from planetrun.model.behaviour import Habit
 from planetrun.model.layers import scale_gradient
 from planetrun.model.networks import Networks
-from planetrun.model.rssm import State
 from planetrun.specs import Spec
 
 Gradients = dict[str, list[tf.Tensor]]
@@ -57,22 +56,44 @@ def replay_critic(networks: Networks, settings: Settings, *arguments: Any) -> Gr
     return _of_critic(tape, networks, loss)
 
 
+def rollout_starts(
+    networks: Networks, settings: Settings, features: tf.Tensor, weight: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Of `[B, L, ...]` rows, so few that their rollouts hold no more states than the batch."""
+    steps = critic.imagined_steps(networks, settings, features.shape[1])
+    picked = slice(features.shape[1] % steps + steps - 1, None, steps)
+    starts = tf.reshape(features[:, picked], [-1, features.shape[-1]])
+    return starts, tf.reshape(weight[:, picked], [-1])
+
+
 def imagined_critic(
     networks: Networks,
     settings: Settings,
-    state: State,
+    starts: tf.Tensor,
     weight: tf.Tensor,
     bonus: tf.Tensor,
     habit: Habit | None,
-    latent_noise: tf.Tensor,
-    *action_noise: Any,
-) -> tuple[Gradients, State, tf.Tensor]:
-    """Also returns the states reached, and their weights."""
+    *noise: tf.Tensor,
+) -> tuple[Gradients, tf.Tensor, tf.Tensor]:
+    """Also returns the features `[N, F]` that the rollouts reached, and their weights.
+
+    Args:
+        noise: Each `[B, L, ...]`: for the latents, the actions, and the actions after the last.
+    """
+    steps = critic.imagined_steps(networks, settings, noise[0].shape[1])
+
+    def by_step(x: tf.Tensor) -> tf.Tensor:
+        used = x[:, : x.shape[1] // steps * steps]
+        return tf.transpose(tf.reshape(used, [-1, steps, x.shape[-1]]), [1, 0, 2])
+
+    latent, action, after = map(by_step, noise)
+    features = critic.roll_out(networks, networks.world.rssm.split(starts), latent, action)
+    action = tf.concat([action, after[:1]], 0)
     with tf.GradientTape(persistent=True) as tape:
-        loss, state, weight = critic.imagined_critic_loss(
-            networks, settings, state, weight, latent_noise, action_noise, bonus, habit
+        loss, weight = critic.imagined_critic_loss(
+            networks, settings, features, weight, action, bonus, habit
         )
-    return _of_critic(tape, networks, loss), state, weight
+    return _of_critic(tape, networks, loss), features[-1], weight
 
 
 def _of_critic(tape: tf.GradientTape, networks: Networks, loss: critic.CriticLoss) -> Gradients:

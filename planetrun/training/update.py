@@ -179,9 +179,9 @@ class Learner:
             for i in range(1, counts.updates):
                 arguments = batch, weights, loss.features, noise["action"][:, i], loss.habit
                 apply(self._device(descent.replay_critic)(*arguments))
-            features = tf.reshape(loss.features, [-1, loss.features.shape[-1]])
-            state = self.networks.world.rssm.split(features)
-            weight = tf.reshape(weights.rows * (1 - batch["terminal"]), [-1])
+            starts, weight = descent.rollout_starts(
+                self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
+            )
             for i in range(counts.imagined_updates):
                 first = counts.updates + 2 * i
                 draws = (
@@ -189,9 +189,8 @@ class Learner:
                     noise["action"][:, first],
                     noise["action"][:, first + 1],
                 )
-                flat = [tf.reshape(x, [-1, x.shape[-1]]) for x in draws]
-                gradients, state, weight = self._device(descent.imagined_critic)(
-                    state, weight, batch["bonus"][0], loss.habit, *flat
+                gradients, starts, weight = self._device(descent.imagined_critic)(
+                    starts, weight, batch["bonus"][0], loss.habit, *draws
                 )
                 apply(gradients)
         shared["skipped"] = 1 - tf.cast(tf.reduce_all(all_ok), tf.float32)

@@ -41,25 +41,31 @@ def column(*values):
     return tf.constant(values, tf.float32)[:, None]
 
 
-def test_the_imagined_critic_loss():
-    # The reward is the deterministic part, and the chances of going on are 1/2 and 1/4.
+def imagining(*terminal):
+    """The reward is the deterministic part of a state."""
     world = SimpleNamespace(
         behaviour=None,
         rssm=SimpleNamespace(imagine_step=imagine_step),
-        outcome=lambda features: (features[:, 0], tf.constant([0, math.log(3)])),
+        outcome=lambda features: (features[:, 0], tf.constant(terminal, tf.float32)),
     )
     critics = {"actor": Actor(), "q": twins(1, 2), "target_q": twins(3, 2)}
-    networks = SimpleNamespace(world=world, ensemble=None, **critics)
-    loss, reached, weight = critic.imagined_critic_loss(
+    return SimpleNamespace(world=world, ensemble=None, **critics)
+
+
+def test_the_imagined_critic_loss():
+    networks = imagining(0, math.log(3))  # The chances of going on are 1/2 and 1/4.
+    noise = tf.stack([column(1, -1), column(2, 0)])
+    start = State(column(1, 0), column(0, -1))
+    features = critic.roll_out(networks, start, column(1, -2)[None], noise[:1])
+    loss, weight = critic.imagined_critic_loss(
         networks,
         resolve.resolve({"critic": {"discount": 0.8}}),
-        State(column(1, 0), column(0, -1)),
+        features,
         tf.constant([0.75, 0.25]),
-        column(1, -2),
-        (column(1, -1), column(2, 0)),
+        noise,
         tf.constant(0.0),
     )
-    assert reached.features.numpy().tolist() == [[2, 1], [-1, -2]]
+    assert features[1].numpy().tolist() == [[2, 1], [-1, -2]]
     assert weight.numpy() == pytest.approx([0.375, 0.0625])
     # The lower twins' values are 10 and -9, so the targets are 2 + 4 and -1 - 1.8.
     assert loss.metrics["critic/q_target"].numpy() == pytest.approx(0.75 * 6 - 0.25 * 2.8)
@@ -68,6 +74,20 @@ def test_the_imagined_critic_loss():
     # A mean value of 1.5, and an entropy worth 1, which is 3 above its target.
     assert loss.metrics["critic/actor_loss"].numpy() == pytest.approx(-2.5)
     assert loss.actor.numpy() == pytest.approx(-2.5 + 3 * math.log(0.5))
+
+
+def test_a_longer_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
+    networks, noise = imagining(0, 0), column(1, 2, 3)[:, None]
+    features = critic.roll_out(networks, State(column(0), column(0)), 0 * noise[:2], noise[:2])
+    settings = resolve.resolve({"critic": {"discount": 0.8}})
+    loss, weight = critic.imagined_critic_loss(
+        networks, settings, features, tf.ones(1), noise, tf.constant(0.0)
+    )
+    assert features[:, 0, 0].numpy().tolist() == [0, 1, 3]
+    assert weight.numpy() == pytest.approx([0.25])
+    last = 3 + 0.4 * 2 * (3 + 3)
+    first = 1 + 0.4 * (0.1 * 2 * (1 + 2) + 0.9 * last)
+    assert loss.metrics["critic/q_target"].numpy() == pytest.approx(first + last / 2)
 
 
 @pytest.mark.parametrize(
