@@ -47,7 +47,7 @@ def start_tensorflow() -> None:
         os.environ.setdefault(name, value)
     sys.unraisablehook = _ignore_pool_errors
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        importlib.import_module("tensorflow")
+        _import_without_keras()
         return
     # Some start-up lines are printed by native code before it reads the log level.
     sys.stderr.flush()
@@ -55,11 +55,21 @@ def start_tensorflow() -> None:
     try:
         with Path(os.devnull).open("w") as null:
             os.dup2(null.fileno(), 2)
-            importlib.import_module("tensorflow")
+            _import_without_keras()
     finally:
         os.dup2(saved, 2)
         os.close(saved)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def _import_without_keras() -> None:
+    """TensorFlow imports this only to load old Keras models, and it takes a third of the time."""
+    unused = "keras.src.optimizers"
+    sys.modules[unused] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        del sys.modules[unused]
 
 
 def _ignore_pool_errors(unraisable: Any) -> None:

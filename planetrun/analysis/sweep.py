@@ -159,7 +159,8 @@ def _train_and_score(
     remote.publish(result_file, config)
     run, log, commit = RunDir(out / name), out / "logs" / f"{name}.log", _commit()
     _call(["train", f"--logdir={remote.shown(run.path)}", f"--config={config}"], log, stop)
-    _call(["visualize", f"--episodes={episodes}", "--", remote.shown(run.path)], log, stop)
+    scoring = f"--episodes={episodes}", f"--seed={settings['seed']}"
+    _call(["visualize", *scoring, "--", remote.shown(run.path)], log, stop)
     scored = json.loads(remote.fetched(run.path / "eval" / "summary.json").read_text("utf-8"))
     returns = [round(value, 3) for value in scored["returns"]]
     final = {"returns": returns, "success_rate": scored["success_rate"], "commit": commit}

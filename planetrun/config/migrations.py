@@ -32,6 +32,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "explore.bonus": 0.0,
             "explore.reward_free": False,
             "train.averaging": 0.0,
+            "train.overlap": False,
         },
         "debug": {"critic.updates": 2},
     },

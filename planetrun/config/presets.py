@@ -95,6 +95,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "epsilon": 1e-4,
             "update_ratio": 0.1,
             "early_ratio": 0.0,
+            "overlap": False,
         },
     },
     "debug": {

@@ -213,7 +213,7 @@ class TrainSettings(_Section):
     early_ratio: Amount = 0.25
     early_env_steps: Count = 4000
     wait_for_data: bool = False
-    overlap: bool = False
+    overlap: bool = True
     eval_every: Count = 20
     eval_episodes: Size = 2
     log_every: Size = 100

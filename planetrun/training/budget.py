@@ -6,6 +6,9 @@ import math
 from planetrun.config import schedules
 from planetrun.config.settings import Settings
 
+# Each of the first rounds teaches so much that the next waits for its updates, overlap or not.
+_ROUNDS_IN_TURN = 5
+
 
 @dataclasses.dataclass
 class Counters:
@@ -55,7 +58,9 @@ class Budget:
 
     def next_episodes(self, counters: Counters) -> int:
         """How many to start now. Only an overlapping round starts while updates are due."""
-        due = (self._train.overlap and self._train.online) or not self.next_updates(counters)
+        settled = counters.episodes >= _ROUNDS_IN_TURN * self._envs
+        overlaps = self._train.overlap and self._train.online and settled
+        due = overlaps or not self.next_updates(counters)
         return self._round_size(counters) if due and self._needs_data(counters) else 0
 
     def random_episodes(self, counters: Counters, stored: int) -> int:

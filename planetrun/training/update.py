@@ -162,41 +162,49 @@ class Learner:
             batch = tf.nest.map_structure(lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]), batch)
         weights = objectives.row_weights(batch, self._settings)
         gradients, loss = self._device(descent.joint, self._spec)(batch, weights, not self._xla)
-        norm, ok = self.optimizers["model"].apply(gradients.pop("model"), factor)
-        shared, all_ok = {"gradients/norm/model": norm}, [ok]
+        shared: dict[str, tf.Tensor] = {}
+        made: list[tf.Tensor] = []
 
-        def apply(gradients: dict[str, list[tf.Tensor]]) -> None:
+        def apply(gradients: descent.Gradients) -> None:
             for name, values in gradients.items():
-                norm, made = self.optimizers[name].apply(values, factor, ok)
+                norm, ok = self.optimizers[name].apply(values, factor, finite)
                 shared.setdefault(f"gradients/norm/{name}", norm)
-                all_ok.append(made)
+                made.append(ok)
 
+        finite = tf.math.is_finite(tf.distribute.get_replica_context().all_reduce("sum", loss.loss))
         if self.networks.has_critic:
             shared["critic/temperature"] = tf.exp(self.networks.actor.log_temperature)
+        # The model's comes last, so that the critic's updates can run beside its backward pass.
+        of_model = {"model": gradients.pop("model")}
         apply(gradients)
         if self.networks.has_critic:
-            counts, noise = self._settings.critic, batch["noise"]
-            for i in range(1, counts.updates):
-                arguments = batch, weights, loss.features, noise["action"][:, i], loss.habit
-                apply(self._device(descent.replay_critic)(*arguments))
-            starts, weight = descent.rollout_starts(
-                self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
-            )
-            for i in range(counts.imagined_updates):
-                first = counts.updates + 2 * i
-                draws = (
-                    noise["latent"][:, 1 + i],
-                    noise["action"][:, first],
-                    noise["action"][:, first + 1],
-                )
-                gradients, starts, weight = self._device(descent.imagined_critic)(
-                    starts, weight, batch["bonus"][0], loss.habit, *draws
-                )
+            for gradients in self._further_for_the_critic(batch, weights, loss):
                 apply(gradients)
-        shared["skipped"] = 1 - tf.cast(tf.reduce_all(all_ok), tf.float32)
+        apply(of_model)
+        shared["skipped"] = 1 - tf.cast(tf.reduce_all(made), tf.float32)
         metrics = loss.metrics | {name: value / replicas for name, value in shared.items()}
         self._names = sorted(metrics)
         return tf.stack([metrics[name] for name in self._names]), batch["source"], loss.by_window
+
+    def _further_for_the_critic(
+        self, batch: Batch, weights: objectives.Weights, loss: objectives.ModelLoss
+    ) -> Iterator[descent.Gradients]:
+        """Each must be applied before the next is asked for."""
+        counts = self._settings.critic
+        latent, action = batch["noise"]["latent"], batch["noise"]["action"]
+        for i in range(1, counts.updates):
+            arguments = batch, weights, loss.features, action[:, i], loss.habit
+            yield self._device(descent.replay_critic)(*arguments)
+        starts, weight = descent.rollout_starts(
+            self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
+        )
+        for i in range(counts.imagined_updates):
+            first = counts.updates + 2 * i
+            draws = latent[:, 1 + i], action[:, first], action[:, first + 1]
+            gradients, starts, weight = self._device(descent.imagined_critic)(
+                starts, weight, batch["bonus"][0], loss.habit, *draws
+            )
+            yield gradients
 
     def _device(self, function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
         def bound(*arguments: Any) -> Any:

@@ -136,6 +136,8 @@ def test_a_killed_sweep_leaves_no_trainer_resumes_and_carries_on_past_a_failure(
         len(stored["returns"]) == 2 and stored["curve"][-1][0] == 400 and stored["cpu_minutes"] > 0
     )
     assert "Resuming" in (out / f"logs/{run.name}.log").read_text()
+    scored = json_of("visualize", run, "--episodes", 2, "--seed", 3, "--out", tmp_path / "own")
+    assert stored["returns"] == pytest.approx(scored["returns"], abs=1e-3)
     before = snapshot(run)
     file.write_text(file.read_text().replace('"Absent-v0", ', ""))
     finish(start(*command))
