@@ -104,7 +104,7 @@ def _play(
     """Each episode's return as believed and as guarded, and whether it left the data."""
     belief, observation = dream.reset(starts)
     units = policy.action_spec if policy else spec.action
-    noises = [rollout.Exploration(spec.action, start, 0.0, 0.0) for start in starts]
+    noises = [rollout.Exploration(spec.action, start, rollout.NO_NOISE) for start in starts]
     previous, memory = np.zeros((len(starts), spec.action.size), np.float32), None
     believed, guarded = np.zeros((2, len(starts)))
     left, going = np.zeros(len(starts), bool), np.ones(len(starts), bool)

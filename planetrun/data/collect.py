@@ -25,8 +25,7 @@ def add_episodes(
     policy: rollout.Policy | None,
     count: int,
     seed: int,
-    rate: float,
-    correlation: float,
+    noise: rollout.Noise,
     stop: threading.Event,
 ) -> Iterator[Episode]:
     """Plays the store's next `count` seeds, and yields each episode once it is on disk.
@@ -36,7 +35,7 @@ def add_episodes(
     first = None if store.claimed else judge.Judge(workers.describe().spec, True, collected=True)
     numbers = store.claim(count)
     seeds = [rollout.collection_seed(seed, number) for number in numbers]
-    for index, episode in rollout.play(workers, policy, seeds, rate, correlation, stop):
+    for index, episode in rollout.play(workers, policy, seeds, noise, stop):
         name = store.add(numbers[index], episode)
         if first:
             first.add(name, episode)
@@ -68,10 +67,8 @@ def collect(
         while added != episodes and not stop.is_set():
             count = workers.count if episodes is None else min(workers.count, episodes - added)
             policy, rate = next_policy() if next_policy else (None, 0.0)
-            correlation = settings.explore.correlation if policy else 0.0
-            for episode in add_episodes(
-                store, workers, policy, count, settings.seed, rate, correlation, stop
-            ):
+            noise = rollout.Noise(rate, settings.explore.correlation if policy else 0.0)
+            for episode in add_episodes(store, workers, policy, count, settings.seed, noise, stop):
                 added += 1
                 progress.advance(note=f"score {episode_file.score(episode):.1f}")
     return added

@@ -14,6 +14,8 @@ _RARE_SHARE = 0.02
 FEWEST_EPISODES = 4
 # Once this share of all steps tells good from bad, the task's own rewards can lead.
 _ENOUGH_TO_FOLLOW = 0.05
+# With this many such steps the reward has been found, and a bonus would only drown it.
+_ENOUGH_TO_FIND = 30
 
 
 def usual_largest(infos: Sequence[EpisodeInfo], ratio: float) -> tuple[float, list[EpisodeInfo]]:
@@ -26,13 +28,19 @@ def usual_largest(infos: Sequence[EpisodeInfo], ratio: float) -> tuple[float, li
     return largest, [info for info in infos if info.largest_reward > largest]
 
 
-def bonus_weight(infos: Sequence[EpisodeInfo], settings: Settings) -> float:
-    """The weight of the reward for exploring. It is zero unless the run decides what it gets."""
+def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float, bool]:
+    """The weight of the reward for exploring, and whether rewards are so rare as to need bursts.
+
+    Only a run that decides what it gets has either.
+    """
     explore, train = settings.explore, settings.train
-    if not (settings.model.ensemble and (train.online or train.wait_for_data)):
-        return 0.0
-    share = sum(info.telling for info in infos) / max(1, sum(info.rows - 1 for info in infos))
-    return explore.bonus * (1.0 if explore.reward_free else max(0, 1 - share / _ENOUGH_TO_FOLLOW))
+    if not (settings.model.ensemble and explore.bonus and (train.online or train.wait_for_data)):
+        return 0.0, False
+    if explore.reward_free:
+        return explore.bonus, False
+    telling, steps = sum(info.telling for info in infos), sum(info.rows - 1 for info in infos)
+    enough = max(1.0, _ENOUGH_TO_FOLLOW * steps)
+    return explore.bonus * max(0, 1 - telling / min(enough, _ENOUGH_TO_FIND)), telling < enough
 
 
 def compress(reward: np.ndarray, limit: float) -> np.ndarray:

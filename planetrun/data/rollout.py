@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from absl import logging
@@ -50,6 +50,8 @@ class InWorkers:
 
 
 _SEEDS = 2**31
+# The chance that a burst starts at a decision, and how many it lasts.
+_BURST_CHANCE, _BURST = 0.05, 10
 
 
 def collection_seed(seed: int, number: int) -> int:
@@ -62,40 +64,54 @@ def evaluation_seeds(seed: int, count: int) -> list[int]:
     return [_SEEDS + collection_seed(seed, number) for number in range(count)]
 
 
+class Noise(NamedTuple):
+    rate: float = 0.0  # Epsilon for discrete actions, and otherwise a standard deviation.
+    correlation: float = 0.0  # From one decision to the next.
+    # The rate of the random actions that, in every other episode, take over now and then.
+    bursts: float | None = None
+
+
+NO_NOISE = Noise()
+
+
 class Exploration:
-    """The randomness in one episode's actions, with `correlation` from one decision to the next.
+    """The randomness in one episode's actions."""
 
-    `rate` is epsilon for discrete actions, and otherwise the noise's standard deviation.
-    """
-
-    def __init__(self, spec: ActionSpec, seed: int, rate: float, correlation: float) -> None:
-        self._spec, self._rate, self._correlation = spec, rate, correlation
+    def __init__(self, spec: ActionSpec, seed: int, noise: Noise) -> None:
+        self._spec, self._rate, self._correlation = spec, noise.rate, noise.correlation
+        # The others are left whole, since some rewards need a long run of right actions.
+        self._bursts, self._left = noise.bursts if seed % 2 else None, 0
         # Not the env's own stream, which starts from the same seed.
         self._rng = np.random.default_rng([seed, 1])
         self._noise = self._rng.standard_normal(spec.size)
 
     def __call__(self, action: np.ndarray | None) -> np.ndarray:
-        """Perturbs an action in the model's units, or draws one for None.
-
-        A drawn action is the noise alone or, if the rate is zero, uniform within the bounds.
-        """
+        """Perturbs an action in the model's units, or draws one for None."""
         fresh = np.sqrt(1 - self._correlation**2) * self._rng.standard_normal(self._spec.size)
         self._noise = self._correlation * self._noise + fresh
-        if self._spec.discrete:
-            return self._noise if action is None or self._rng.random() < self._rate else action
-        if action is None and self._rate:
-            return self._rate * self._noise
+        if self._bursts is not None and (self._left or self._rng.random() < _BURST_CHANCE):
+            self._left = (self._left or _BURST) - 1
+            return self._drawn(self._bursts)
         if action is None:
-            return np.array([math.erf(x / math.sqrt(2)) for x in self._noise])
+            return self._drawn(self._rate)
+        if self._spec.discrete:
+            return self._noise if self._rng.random() < self._rate else action
         return action + self._rate * self._noise
+
+    def _drawn(self, rate: float) -> np.ndarray:
+        """The noise alone or, if the rate is zero, uniform within the bounds."""
+        if self._spec.discrete:
+            return self._noise
+        if rate:
+            return rate * self._noise
+        return np.array([math.erf(x / math.sqrt(2)) for x in self._noise])
 
 
 def play(
     workers: Workers,
     policy: Policy | None,
     seeds: Sequence[int],
-    rate: float = 0.0,
-    correlation: float = 0.0,
+    noise: Noise = NO_NOISE,
     stop: threading.Event | None = None,
 ) -> Iterator[tuple[int, Episode]]:
     """Plays an episode for each seed, and yields each with its seed's index as it finishes.
@@ -106,9 +122,7 @@ def play(
     units = policy.action_spec if policy else spec.action
     for first in range(0, len(seeds), workers.count):
         batch = dict(enumerate(seeds[first : first + workers.count]))
-        explore = {
-            i: Exploration(spec.action, seed, rate, correlation) for i, seed in batch.items()
-        }
+        explore = {i: Exploration(spec.action, seed, noise) for i, seed in batch.items()}
         resets = workers.call("reset", {i: (seed,) for i, seed in batch.items()})
         steps = {i: [step] for i, step in resets.items()}
         actions: dict[int, list[np.ndarray]] = {i: [] for i in batch}

@@ -18,7 +18,7 @@ from support import (
 )
 
 from planetrun.config.settings import EnvSettings
-from planetrun.data.rollout import Exploration
+from planetrun.data.rollout import Exploration, Noise
 from planetrun.envs.workers import Workers
 from planetrun.runtime import own_usage
 from planetrun.specs import ActionSpec
@@ -116,16 +116,27 @@ def test_a_run_can_be_the_policy(tmp_path, online_run):
 @pytest.mark.parametrize("correlation", [0.0, 0.8])
 def test_noise_has_the_stated_size_and_colour(correlation):
     spec = ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,))
-    explore = Exploration(spec, 0, 0.3, correlation)
+    explore = Exploration(spec, 0, Noise(0.3, correlation))
     noise = np.concatenate([explore(np.zeros(1)) for _ in range(20_000)])
     assert noise.std() == pytest.approx(0.3, abs=0.01)
     assert np.corrcoef(noise[1:], noise[:-1])[0, 1] == pytest.approx(correlation, abs=0.02)
 
 
 def test_random_actions_are_uniform_and_epsilon_is_a_frequency():
-    uniform = Exploration(ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,)), 0, 0, 0)
+    uniform = Exploration(ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,)), 0, Noise())
     counts, _ = np.histogram([uniform(None) for _ in range(8000)], 4, (-1, 1))
     np.testing.assert_allclose(counts, 2000, atol=130)
-    greedy = Exploration(ActionSpec(discrete=True, shape=(), low=(0,), high=(3,)), 0, 0.4, 0)
+    greedy = Exploration(ActionSpec(discrete=True, shape=(), low=(0,), high=(3,)), 0, Noise(0.4))
     counts = np.bincount([greedy(np.eye(4)[2]).argmax() for _ in range(8000)])
     np.testing.assert_allclose(counts / 8000, [0.1, 0.1, 0.7, 0.1], atol=0.02)
+
+
+def test_bursts_take_over_a_third_of_every_other_episode():
+    spec = ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,))
+    whole, broken = (Exploration(spec, seed, Noise(bursts=0.5)) for seed in (2, 3))
+    assert not any(whole(np.zeros(1))[0] for _ in range(500))
+    actions = np.array([broken(np.zeros(1))[0] for _ in range(20_000)])
+    assert np.mean(actions != 0) == pytest.approx(10 / 29, abs=0.03)
+    assert actions[actions != 0].std() == pytest.approx(0.5, rel=0.05)
+    lengths = np.diff(np.flatnonzero(np.diff(actions != 0, prepend=False)))[::2]
+    assert not (lengths % 10).any()

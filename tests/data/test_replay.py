@@ -102,6 +102,17 @@ def test_the_bonus_fades_as_rewards_appear(tmp_path, first, others, terminal, se
         save(tmp_path, f"{i}", counting_episode(8, 1000 * i) | ending)
     made = replay(tmp_path, **{"train__online": True} | settings)
     assert made.batch(0)["bonus"] == pytest.approx([expected] * 16)
+    assert made.scarce == (expected > 0 and not settings)
+
+
+@pytest.mark.parametrize(
+    ("paid", "bonus", "scarce"), [(15, 0.05, True), (30, 0, True), (50, 0, False)]
+)
+def test_bursts_outlast_the_bonus_in_long_episodes(tmp_path, paid, bonus, scarce):
+    rewards = np.float32(np.arange(1001) > 1000 - paid)
+    save(tmp_path, "a", counting_episode(1000) | {"reward": rewards})
+    made = replay(tmp_path, train__online=True)
+    assert (made.bonus, made.scarce) == (pytest.approx(bonus), scarce)
 
 
 def test_demos_keep_their_share_in_a_cache_that_cannot_hold_the_rest(tmp_path):
