@@ -25,6 +25,10 @@ _STILL_SHARE, _SAME = 0.25, 1.5 / 256
 _JUDGED_FRAMES = 200
 # Of `turning`. Discs and boxes that slide have up to 0.05, and poles and limbs 0.16 or more.
 _TURNS = 0.1
+# The width, in patches, of the surroundings that a response is compared with.
+_SURROUND = 1.8
+# By how many standard deviations of its frame a response must stand out.
+_STANDS_OUT = 2.0
 # The distance within which a direction fades out.
 _NO_BEARING = 0.1
 
@@ -68,6 +72,15 @@ def turning(foreground: np.ndarray) -> float:
     return float(len(edges) * directions.std() / (np.square(np.abs(edges)).sum() + 1e-9))
 
 
+def smoothing(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two thin matrices whose product blurs values at `[patches, 2]` places, at little cost."""
+    places = np.stack([np.unique(axis, return_inverse=True)[1] for axis in grid.T], 1)
+    near = np.exp(-0.5 * np.square((places[:, None] - places) / _SURROUND).sum(-1))
+    left, strengths, right = np.linalg.svd(near / near.sum(1, keepdims=True))
+    kept = strengths > 0.15
+    return (left[:, kept] * strengths[kept]).astype("f"), right[kept].astype("f")
+
+
 class Finder(tf.Module):
     """Finds landmarks in one camera's patches."""
 
@@ -80,6 +93,7 @@ class Finder(tf.Module):
         pixels = layout.width // layout.colours
         self.stem.kernel.assign(self.stem.kernel.numpy() + np.tile(colours, (pixels, 1)) / pixels)
         self.respond = Dense(maker, hidden, count, f"{name}/respond", bias=False)
+        self._spread, self._gather = smoothing(layout.grid)
         self.still = tf.Variable(0.0, trainable=False, name=f"{name}/still")
         self.followed = tf.Variable(1.0, trainable=False, name=f"{name}/followed")
 
@@ -102,12 +116,13 @@ class Finder(tf.Module):
         layout = self.layout
         response = self.respond(self.stem(tf.reshape(prepared, [-1, layout.width])))
         response = tf.reshape(response, [-1, layout.count, response.shape[-1]])
-        # Only what stands out from the rest of its own frame counts, so light and noise do not.
+        # Only what stands out from its surroundings counts, so backdrops, light and noise do not.
+        response -= tf.matmul(self._spread, tf.matmul(self._gather, response))
         even = np.full((1, layout.count), 1 / layout.count, np.float32)
         mean = tf.matmul(even, response)
         spread = tf.nn.relu(tf.matmul(even, tf.square(response)) - tf.square(mean)) + 1e-4
         mass, y, x, yy, xx, yx = layout.moments(
-            tf.square(tf.nn.relu(response - (mean + tf.sqrt(spread))))
+            tf.square(tf.nn.relu(response - (mean + _STANDS_OUT * tf.sqrt(spread))))
         )
         prior = _PRIOR * spread[:, 0]
         wide = _PRIOR_VARIANCE * prior

@@ -34,6 +34,18 @@ def test_a_landmark_is_trusted_on_one_object_whatever_the_light_and_not_on_two()
     assert min(trust[:2]) > 0.95 and max(trust[2:]) < 0.06
 
 
+def test_a_landmark_finds_a_small_object_before_a_backdrop_that_is_brighter_elsewhere():
+    layout = Patches(CAMERA, "a")
+    finder = Finder(Maker(np.random.default_rng(0)), layout, 1, "a")
+    finder.stem.kernel.assign(np.ones(finder.stem.kernel.shape) / 48)
+    finder.respond.kernel.assign(np.ones(finder.respond.kernel.shape))
+    rows, columns = np.mgrid[:64, :64]
+    frame = np.exp(-((rows - 40) ** 2 + (columns - 20) ** 2) / 400)
+    frame[12:16, 48:52] += 0.8
+    marks = finder(layout.prepare(np.tile(frame[None, ..., None], 3).astype(np.float32)))
+    np.testing.assert_allclose(marks.points[0, :, 0], [-0.6, 0.6], atol=0.03)
+
+
 def marks_at(*rows):
     """Each row lists its landmarks' (y, x), with None for one that finds nothing."""
     points = np.float32([[place or (0, 0) for place in row] for row in rows]).transpose(0, 2, 1)
