@@ -4,6 +4,7 @@ Reconstruction spends a model on whatever covers the most pixels. Landmarks have
 none of which needs rewards: each must lie in one place, and their motion must reveal the action.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +26,8 @@ _STILL_SHARE, _SAME = 0.25, 1.5 / 256
 _JUDGED_FRAMES = 200
 # Of `turning`. Discs and boxes that slide have up to 0.05, and poles and limbs 0.16 or more.
 _TURNS = 0.1
+# Of `steering`. Things that slide have 0.39 or more even in clutter, and poles and limbs up to 0.2.
+_STEERED = 0.28
 # The width, in patches, of the surroundings that a response is compared with.
 _SURROUND = 1.8
 # By how many standard deviations of its frame a response must stand out.
@@ -70,6 +73,14 @@ def turning(foreground: np.ndarray) -> float:
     # Squaring doubles each angle, so that the two sides of a rod add up.
     directions = np.square(edges).sum((1, 2, 3))
     return float(len(edges) * directions.std() / (np.square(np.abs(edges)).sum() + 1e-9))
+
+
+def steering(steps: np.ndarray, actions: np.ndarray) -> float:
+    """The best correlation, in size, of a column of `[N, M]` steps with one of the actions."""
+    # Squashed, since a landmark may jump between objects.
+    x, y = (x - x.mean(0) for x in (np.tanh(steps / _NO_BEARING), actions))
+    sizes = np.outer(np.linalg.norm(x, axis=0), np.linalg.norm(y, axis=0))
+    return float(np.abs(x.T @ y / (sizes + 1e-6)).max())
 
 
 def smoothing(grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,6 +163,23 @@ class Landmarks(tf.Module):
 
     def fit(self, samples: Sequence[np.ndarray]) -> list[bool]:
         return [finder.fit(x) for finder, x in zip(self.finders, samples, strict=True)]
+
+    def unsteered(self, steps: np.ndarray, actions: np.ndarray) -> list[bool]:
+        """Which cameras seem to see only things that turn, from `[N, 2, K]` steps of the points.
+
+        Without a still background, edges do not show that. But no action moves what turns in the
+        same direction everywhere.
+        """
+        return [
+            not finder.still.numpy() and steering(x.reshape(len(x), -1), actions) < _STEERED
+            for finder, x in zip(self.finders, np.split(steps, len(self.finders), -1), strict=True)
+        ]
+
+    def mute(self, cameras: Sequence[bool]) -> list[bool]:
+        """Returns which cameras are still followed."""
+        for finder in itertools.compress(self.finders, cameras):
+            finder.followed.assign(0.0)
+        return [bool(finder.followed.numpy()) for finder in self.finders]
 
     def prepare(self, frames: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         return [finder.layout.prepare(x) for finder, x in zip(self.finders, frames, strict=True)]

@@ -1,7 +1,7 @@
 """The world model: codecs, the RSSM, and the head for reward and termination."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -86,6 +86,27 @@ class WorldModel(tf.Module):
             self.rssm.fit(self.landmarks.fit([sample[key] for key in self._keys]))
         if self.vectors:
             self.vectors.fit(sample)
+
+    def review(
+        self, batches: Iterable[Mapping[str, Any]], agree: Callable[[list[bool]], Sequence[bool]]
+    ) -> None:
+        """Mutes the tracks that actions do not steer, once the landmarks have locked on.
+
+        Args:
+            agree: Gives every worker the same verdicts.
+        """
+        if not self.landmarks:
+            return
+        steps, actions = [], []
+        for batch in batches:
+            frames = [np.concatenate(batch["observation"][key]) for key in self._keys]
+            points = self.landmarks.find(self.landmarks.prepare(frames)).points.numpy()
+            moved = np.diff(points.reshape(*batch["acted"].shape, *points.shape[1:]), axis=1)
+            real = batch["acted"][:, 1:] > 0
+            steps.append(moved[real])
+            actions.append(batch["action"][:, 1:][real])
+        unsteered = self.landmarks.unsteered(np.concatenate(steps), np.concatenate(actions))
+        self.rssm.fit(self.landmarks.mute(agree(unsteered)))
 
     def prepare(
         self, observation: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,9 @@ from planetrun.specs import Spec
 from planetrun.training.budget import Counters
 from planetrun.training.distribute import Team
 from planetrun.training.optim.optimizer import Optimizer
+
+# The update after which the landmarks are judged, and on how many rows. They lock on in about 200.
+_REVIEW, _REVIEWED_ROWS = 300, 2000
 
 
 class Update(NamedTuple):
@@ -48,7 +52,7 @@ class Learner:
         train, strategy = settings.train, team.strategy
         self._settings, self._spec, self._strategy, self._stop = settings, spec, strategy, stop
         self._xla, self._updates_per_call = team.xla(train), team.updates_per_call(train)
-        self._distributed, self._host = team.distributed, team.host
+        self._distributed, self._host, self._sum = team.distributed, team.host, team.sum
         self._skipped_in_a_row = 0
         cpu = all(device.device_type == "CPU" for device in tf.config.list_logical_devices())
         blocked = cpu and train.precision == "float32"
@@ -88,6 +92,17 @@ class Learner:
         self.networks.world.reward_scale.assign(reward_scale)
         if behaviour := self.networks.world.behaviour:
             behaviour.caution.assign(replay.caution)
+        if counters.step < _REVIEW <= until:
+            yield from self._train(replay, counters, _REVIEW)
+            if counters.step == _REVIEW:
+                train = self._settings.train
+                count = math.ceil(_REVIEWED_ROWS / (train.batch_size * train.sequence_length))
+                batches = map(replay.batch, range(_REVIEW, _REVIEW + count))
+                self.networks.world.review(batches, lambda x: [n > 0 for n in self._sum(*x)])
+        if counters.step < until:
+            yield from self._train(replay, counters, until)
+
+    def _train(self, replay: Replay, counters: Counters, until: int) -> Iterator[Update]:
         with replay.batches(range(counters.step, until)) as take:
             while counters.step < until and not (self._stop and self._stop.is_set()):
                 count = min(self._updates_per_call, until - counters.step)

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import counting_episode, save
+from support import BARE, counting_episode, save, train
 
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
@@ -13,6 +13,8 @@ from planetrun.data.loader import Loader
 from planetrun.data.store import Store
 from planetrun.data.windows import Sampler
 from planetrun.model import descent, objectives
+from planetrun.model.trained import load_trained
+from planetrun.training import update
 from planetrun.training.distribute import Team
 from planetrun.training.optim import whitening
 from planetrun.training.optim.optimizer import Optimizer
@@ -40,7 +42,7 @@ def run(directory, strategy, *assignments, xla=False, calls=(1, 1, 1)):
     learner.networks.world.fit({k: x[0] for k, x in sampler.batch(0)["observation"].items()})
     before = weights(learner)
     batches = Loader(sampler, strategy).batches(0, sum(calls))
-    updates = [update for count in calls for update in learner.update(batches, [1.0] * count)]
+    updates = [made for count in calls for made in learner.update(batches, [1.0] * count)]
     assert np.abs(weights(learner) - before).max() > 1e-3
     return weights(learner), updates[-1].metrics, before
 
@@ -263,3 +265,27 @@ def test_a_call_of_several_updates_ends_where_whitening_is_refreshed():
         return [optimizer.prepare(step, 25) for step in (0, 25, 40, 79)]
 
     assert (allowed("whitened"), allowed("adam")) == ([25, 15, 25, 1], [25] * 4)
+
+
+def filmed(rng, steered):
+    """An episode of a bright square under a grainy camera. It follows the action, or chance."""
+    actions, chance = rng.uniform(-1, 1, (2, 41, 2)).astype(np.float32)
+    places = 28 + np.cumsum(3 * (actions if steered else chance), 0).clip(-26, 26).astype(int)
+    frames = rng.integers(40, 60, (41, 64, 64, 3), np.uint8)
+    for frame, (y, x) in zip(frames, places, strict=True):
+        frame[y : y + 6, x : x + 6] = 255
+    return frames, actions
+
+
+def test_only_the_tracks_that_no_action_steers_are_muted_at_the_review(tmp_path, monkeypatch):
+    for i in range(12):
+        (near, actions), (far, _) = (filmed(np.random.default_rng(i), x) for x in (True, False))
+        save(tmp_path / "logs", f"{i}", {"far": far, "near": near, "action": actions})
+    monkeypatch.setattr(update, "_REVIEW", 3)
+    followed = []
+    for steps in (2, 4):
+        train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", steps, set=BARE)
+        world = load_trained(tmp_path / "run").networks.world
+        followed.append([finder.followed.numpy() for finder in world.landmarks.finders])
+    assert followed == [[1, 1], [0, 1]]
+    assert world.rssm.tracks.strength[:8].numpy() == pytest.approx([1e-3] * 4 + [1] * 4)
