@@ -118,10 +118,14 @@ def _convert(spec: ObservationSpec, raw: tf.Tensor) -> tf.Tensor:
         raw = tf.gather(tf.reshape(raw, [1, -1]), images.unstack(places), axis=1)
     elif (layout := images.layout(spec.raw_shape)) != "last":
         raw = raw[..., None] if layout == "grey" else tf.transpose(raw, [0, 2, 3, 1])
-    image = patches.resize(tf.cast(raw, tf.float32) * spec.gain, spec.shape[0], spec.shape[1])
-    if spec.dtype == "uint8":
-        return tf.cast(tf.clip_by_value(tf.round(image), 0, 255), tf.uint8)
-    return image
+    image, (height, width, _) = tf.cast(raw, tf.float32) * spec.gain, spec.shape
+    if spec.dtype != "uint8":
+        return patches.resize(image, height, width)
+    # Pillow resizes the width and then the height, and rounds halves up after each.
+    image = tf.clip_by_value(tf.round(image), 0, 255)
+    for size in (image.shape[1], width), (height, width):
+        image = tf.floor(patches.resize(image, *size) + 0.501)
+    return tf.cast(image, tf.uint8)
 
 
 def _to_env(spec: ActionSpec, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

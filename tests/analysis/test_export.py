@@ -84,5 +84,5 @@ def test_unusual_spaces_work_from_training_to_gifs_and_export(tmp_path, observat
     exported = tf.nest.map_structure(lambda x: x.numpy(), model.env_action(output["action"]))
     assert agent.act(seen) in env.action_space and exported in env.action_space
     np.testing.assert_allclose(
-        np.append(output["state_deter"], output["state_stoch"]), agent.state, atol=0.02
+        np.append(output["state_deter"], output["state_stoch"]), agent.state, atol=2e-3
     )
