@@ -120,3 +120,12 @@ def test_train_warns_of_the_grave_faults_only(tmp_path, caplog, fault, warned):
     settings, _ = inputs.requested_settings(run, {"data": {"directories": [str(data)]}})
     inputs.check(run, settings, None, None)
     assert (FAULTS[fault][3] in caplog.text) == warned
+
+
+def test_an_agent_that_leans_on_a_wall_is_no_frozen_camera(tmp_path):
+    def lean(e, number):
+        if number == 1:
+            e["action"][:], e["image"][5:] = 0.8 + 0.1 * e["action"], e["image"][5]
+        del e["state"]
+
+    assert json_of("inspect", write(tmp_path, lean))["findings"] == []

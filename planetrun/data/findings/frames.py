@@ -1,5 +1,6 @@
 """Finds a camera that is black or frozen."""
 
+import collections
 import itertools
 from collections.abc import Iterator
 
@@ -18,8 +19,10 @@ class Frames:
 
     def __init__(self, key: str) -> None:
         self._key, self._rows = key, 0
-        self._black: dict[str, int] = {}  # Counts of frames by episode, as are the next.
-        self._frozen: dict[str, int] = {}
+        self._black: dict[str, int] = {}  # Counts of frames by episode.
+        # Long runs of one picture: the episode, their rows, and how much the actions varied.
+        self._stills: list[tuple[str, int, np.ndarray | float]] = []
+        self._moments = np.zeros((3, 1))  # The count, sum and sum of squares of all actions.
 
     def add(self, name: str, episode: Episode) -> None:
         frames = episode[self._key]
@@ -31,19 +34,28 @@ class Frames:
         if black.any():
             self._black[name] = int(black.sum())
         changes = np.flatnonzero((flat[1:] != flat[:-1]).any(axis=1)) + 1
-        frozen = sum(
-            end - start
-            for start, end in itertools.pairwise([0, *changes.tolist(), len(frames)])
-            if not black[start] and _should_move(episode["action"], start, end)
-        )
-        if frozen:
-            self._frozen[name] = frozen
+        action = episode["action"].reshape(len(frames), -1).astype(np.float64)
+        self._moments = self._moments + [(action[1:] ** power).sum(axis=0) for power in range(3)]
+        shortest = min(2 * FEWEST_ROWS, max(len(frames) // 2, _SHORTEST_FROZEN_EPISODE))
+        for start, end in itertools.pairwise([0, *changes.tolist(), len(frames)]):
+            if end - start >= shortest and not black[start]:
+                varied = np.inf if len(changes) == 0 else action[start + 1 : end].std(axis=0)
+                self._stills.append((name, end - start, varied))
+
+    def _frozen(self) -> dict[str, int]:
+        """Counts by episode. An agent that holds still, or leans on a wall, is no fault."""
+        _, mean, square = self._moments / np.maximum(self._moments[0], 1)
+        usual, counts = np.sqrt(np.maximum(square - mean**2, 0)), collections.Counter[str]()
+        for name, rows, varied in self._stills:
+            if np.all(varied > 0.6 * usual - 1e-6):
+                counts[name] += rows
+        return counts
 
     def findings(self) -> Iterator[Finding]:
         camera = "Check the camera, or that the env draws without a display."
         for kind, counts, what in (
             ("black_frames", self._black, "are black"),
-            ("frozen_frames", self._frozen, "are frozen, the same from one step to the next"),
+            ("frozen_frames", self._frozen(), "are frozen, the same from one step to the next"),
         ):
             if count := sum(counts.values()):
                 yield Finding(
@@ -53,12 +65,3 @@ class Frames:
                     f"{listed(list(counts))}), so they cannot show what actions do. {camera}",
                     grave=count >= self._rows / 2,
                 )
-
-
-def _should_move(action: np.ndarray, start: int, end: int) -> bool:
-    """Whether one picture in these rows is a fault. An agent that holds still is none."""
-    if end - start == len(action):
-        return end >= _SHORTEST_FROZEN_EPISODE
-    if end - start < min(2 * FEWEST_ROWS, max(len(action) // 2, _SHORTEST_FROZEN_EPISODE)):
-        return False
-    return bool(np.all(action[start + 1 : end].std(axis=0) > 0.6 * action[1:].std(axis=0) - 1e-9))
