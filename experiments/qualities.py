@@ -2,58 +2,62 @@
 
     python experiments/qualities.py dm_control/walker-walk-v0 runs/walker-logs
 
-An agent learns from state, and is stopped once its last episodes average 400. `mixed` is all that
-it had played by then, and `medium` is what it plays then. `expert` is what it plays at 800, or
-after 100k steps. Their actions are then played again from the same starts, with a camera.
+A teacher learns from state. `medium` is what it plays once it first returns 400, and `expert` what
+it plays at 800, or after 100k steps. `mixed` has equal shares of random episodes, the medium
+teacher's, and that teacher's under strong noise.
 """
 
 import argparse
 import itertools
-import shutil
-import subprocess
-import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+import planetrun
 from planetrun.config.settings import EnvSettings
+from planetrun.control.controller import Controller
 from planetrun.data import episode, rollout
 from planetrun.data.store import Record, Store
 from planetrun.envs.workers import Workers
-from planetrun.specs import ActionSpec
+from planetrun.model.trained import load_trained
 
-EPISODES, LEVELS, STRIDE, MOST_STEPS = 30, {"medium": 400, "expert": 800}, 4000, 100_000
-
-
-def planetrun(*arguments: object) -> None:
-    subprocess.run([sys.executable, "-m", "planetrun", *map(str, arguments)], check=True)
+EPISODES, MEDIUM, EXPERT = 30, 400, 800
+USUAL, STRONG = rollout.Noise(0.15), rollout.Noise(1.0)
+TOTALS = np.geomspace(4000, 100_000, 16).round(-3).astype(int).tolist()
 
 
-def stored(folder: Path) -> list[dict[str, np.ndarray]]:
-    return [dict(np.load(path)) for path in sorted(folder.glob("*.npz"))]
+class School:
+    """Envs that give the teacher its state, and the logs their pixels."""
 
+    def __init__(self, workers: Workers, out: Path) -> None:
+        self._workers, self._out = workers, out
+        self._totals, self._seeds = iter(TOTALS), itertools.count(10**6)
+        self._env = workers.describe().settings.model_copy(update={"obs": "pixels"})
+        with Workers(self._env, 1) as camera:
+            self._spec = camera.describe().spec
 
-class Again:
-    """A policy, as `planetrun.data.rollout` defines it, that repeats one episode's actions."""
+    def teacher(self, level: float) -> Controller:
+        run = self._out / "teacher"
+        for total in self._totals:
+            planetrun.train(run, env=self._env.name, obs="state", env_steps=total)
+            _, settings, spec, networks, _ = load_trained(run)
+            teacher = Controller(networks, settings, spec)
+            if np.mean([episode.score(x) for x in self._play(teacher, USUAL, 2)]) >= level:
+                break
+        return teacher
 
-    def __init__(self, spec: ActionSpec, actions: np.ndarray) -> None:
-        self.action_spec, self._actions = spec, iter(spec.encode(actions[1:]))
+    def write(self, name: str, *shares: tuple[Controller | None, rollout.Noise]) -> None:
+        store = Store(self._out / name)
+        store.create(Record(env=self._env, spec=self._spec))
+        state = self._workers.describe().spec.keys("vector")
+        played = [x for share in shares for x in self._play(*share, EPISODES // len(shares))]
+        for number, found in enumerate(played):
+            store.add(number, {key: x for key, x in found.items() if key not in state})
+        print(f"{name}: a mean return of {np.mean(list(map(episode.score, played))):.0f}")
 
-    def __call__(self, observation: Any, previous: Any, memory: Any) -> tuple[np.ndarray, list]:
-        return next(self._actions)[None], []
-
-
-def film(env: str, source: Path, out: Path) -> None:
-    with Workers(EnvSettings(name=env, obs="pixels"), 1) as workers:
-        found, store, returns = workers.describe(), Store(out), []
-        store.create(Record(env=found.settings, spec=found.spec))
-        for number, old in enumerate(stored(source)):
-            again = Again(found.spec.action, old["action"])
-            _, new = next(rollout.play(workers, again, [int(old["meta_seed"])]))
-            store.add(number, new)
-            returns.append(episode.score(new))
-    print(f"{out}: {len(returns)} episodes, with a mean return of {np.mean(returns):.0f}")
+    def _play(self, policy: Controller | None, noise: rollout.Noise, count: int) -> list[dict]:
+        seeds = list(itertools.islice(self._seeds, count))
+        return [x for _, x in rollout.play(self._workers, policy, seeds, noise)]
 
 
 def main() -> None:
@@ -61,21 +65,13 @@ def main() -> None:
     parser.add_argument("env")
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
-    run, played = args.out / "teacher", args.out / "state"
-    env, count = (f"--env={args.env}", "--obs=state"), f"--episodes={EPISODES}"
-    planetrun("collect", *env, count, "--seed=1", "--out", played / "random")
-    totals = itertools.count(2 * STRIDE, STRIDE)
-    for name, level in LEVELS.items():
-        for total in totals:
-            planetrun("train", *env, "--logdir", run, f"--env-steps={total}")
-            recent = np.mean([episode.score(x) for x in stored(run / "episodes")[-2:]])
-            if recent >= level or total >= MOST_STEPS:
-                break
-        planetrun("collect", "--policy", run, count, "--seed=1", "--out", played / name)
-        if name == "medium":
-            shutil.copytree(run / "episodes", played / "mixed")
-    for source in played.iterdir():
-        film(args.env, source, args.out / source.name)
+    with Workers(EnvSettings(name=args.env, obs="both"), 2) as workers:
+        school, random = School(workers, args.out), (None, rollout.NO_NOISE)
+        school.write("random", random)
+        medium = school.teacher(MEDIUM)
+        school.write("medium", (medium, USUAL))
+        school.write("mixed", random, (medium, USUAL), (medium, STRONG))
+        school.write("expert", (school.teacher(EXPERT), USUAL))
 
 
 if __name__ == "__main__":
