@@ -190,8 +190,8 @@ def cores(scratch: Path) -> None:
         return planetrun("train", "--logdir", run, *online, *flags, cores=count)
 
     one = seconds(1, "false")
-    row("An online run, two cores against one", seconds(2, "false"), one, "s", True)
-    row("The same with train.overlap", seconds(2, "true"), one, "s", True)
+    row("An online run, two cores against one", seconds(2, "true"), one, "s", True)
+    row("The same without train.overlap", seconds(2, "false"), one, "s", True)
 
 
 def growth(scratch: Path) -> None:
