@@ -13,7 +13,7 @@ from planetrun.cli import main
 from planetrun.config import resolve
 from planetrun.config.migrations import earlier_values
 from planetrun.rundir import RunDir
-from planetrun.specs import flatten
+from planetrun.trees import flatten
 
 RELEASE = TESTS / "fixtures/485cbcc"
 NAMES = json.loads((RELEASE / "names.json").read_text())

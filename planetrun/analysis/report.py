@@ -11,8 +11,8 @@ from PIL import Image
 from planetrun import files
 from planetrun.config.settings import Settings
 from planetrun.rundir import RunDir
-from planetrun.specs import flatten
 from planetrun.summaries import plots
+from planetrun.trees import flatten
 
 # Each chart of a run's report: its x-axis, its y-axis, and its lines by tag.
 _CURVES = (

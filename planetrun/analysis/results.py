@@ -13,7 +13,7 @@ from planetrun import files, remote
 from planetrun.config import migrations
 from planetrun.errors import PlanetrunError, check_version
 from planetrun.rundir import RunDir
-from planetrun.specs import flatten
+from planetrun.trees import flatten
 
 # Rises with that of config.toml, whose settings a result holds.
 FORMAT_VERSION = migrations.FORMAT_VERSION

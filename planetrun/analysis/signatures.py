@@ -12,7 +12,8 @@ from planetrun.control.controller import Controller, Memory
 from planetrun.errors import PlanetrunError
 from planetrun.model import patches
 from planetrun.model.trained import Trained
-from planetrun.specs import ActionSpec, ObservationSpec, Spec, nested
+from planetrun.specs import ActionSpec, ObservationSpec, Spec
+from planetrun.trees import nested
 
 FORMAT_VERSION = 1
 _STATE = [f"state_{name}" for name in (*Memory._fields, "action")]

@@ -24,7 +24,7 @@ from planetrun.config.resolve import Overrides
 from planetrun.errors import PlanetrunError, check_version
 from planetrun.progress import Progress
 from planetrun.rundir import RunDir
-from planetrun.specs import flatten
+from planetrun.trees import flatten
 
 FORMAT_VERSION = 1
 

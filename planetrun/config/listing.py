@@ -10,7 +10,7 @@ from typing import Any
 
 from planetrun.config.resolve import setting_names
 from planetrun.config.settings import Settings
-from planetrun.specs import flatten
+from planetrun.trees import flatten
 
 # Those that users change.
 _EVERYDAY = (

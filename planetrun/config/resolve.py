@@ -14,7 +14,7 @@ from planetrun.config.migrations import FORMAT_VERSION
 from planetrun.config.presets import PRESETS
 from planetrun.config.settings import Settings
 from planetrun.errors import PlanetrunError, check_version
-from planetrun.specs import flatten
+from planetrun.trees import flatten
 
 # Some settings, nested by section as in a TOML file.
 Overrides = dict[str, Any]

@@ -12,7 +12,8 @@ from planetrun.control.controller import Memory, legalise, repeat
 from planetrun.errors import PlanetrunError
 from planetrun.model.rssm import State
 from planetrun.model.world import Percept, WorldModel
-from planetrun.specs import Spec, by_key
+from planetrun.specs import Spec
+from planetrun.trees import by_key
 
 # No critic speaks for what lies past the horizon, so the search is at least this wide.
 _LEAST_SEARCH = {"horizon": 6, "iterations": 3, "candidates": 128, "elites": 12}

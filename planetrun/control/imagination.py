@@ -8,7 +8,8 @@ import numpy as np
 
 from planetrun.errors import PlanetrunError
 from planetrun.model.predictor import Predictor
-from planetrun.specs import Spec, by_key
+from planetrun.specs import Spec
+from planetrun.trees import by_key
 
 
 class Prediction:

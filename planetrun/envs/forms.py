@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from planetrun.specs import ActionPart, ActionSpec, ObservationSpec, Route, Spec, nested
+from planetrun.specs import ActionPart, ActionSpec, ObservationSpec, Spec
+from planetrun.trees import Route, nested
 
 
 def observation(spec: Spec, row: Mapping[str, np.ndarray]) -> Any:

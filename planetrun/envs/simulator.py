@@ -11,7 +11,8 @@ from planetrun import images
 from planetrun.config.settings import EnvSettings
 from planetrun.envs import legacy, make, spaces
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ObservationSpec, Spec, by_key
+from planetrun.specs import ObservationSpec, Spec
+from planetrun.trees import by_key
 
 GOAL_KEYS = {"achieved_goal", "desired_goal"}
 

@@ -11,7 +11,7 @@ from toy_envs import Dot, Spaces
 
 import planetrun
 from planetrun.data.rollout import evaluation_seeds
-from planetrun.specs import by_key
+from planetrun.trees import by_key
 
 PLAY = """
 import sys
