@@ -111,11 +111,15 @@ class Replay:
             if step % self._settings.train.log_every == 0:  # Where every range ends.
                 self._sampler.commit()
 
-    def sample_observations(self) -> dict[str, np.ndarray]:
-        """Some rows of each observation, to fit the normalisation to."""
+    def sample(self, step: int = 0) -> Iterator[Batch]:
+        """Enough batches, from that of `step` on, to judge the data by."""
         train = self._settings.train
         count = math.ceil(_SAMPLE_ROWS / (train.batch_size * train.sequence_length))
-        batches = [self.batch(step) for step in range(count)]
+        return map(self.batch, range(step, step + count))
+
+    def sample_observations(self) -> dict[str, np.ndarray]:
+        """Some rows of each observation, to fit the normalisation to."""
+        batches = list(self.sample())
         return {
             key: np.concatenate([batch["observation"][key][batch["mask"] > 0] for batch in batches])
             for key in batches[0]["observation"]

@@ -95,7 +95,7 @@ class WorldModel(tf.Module):
         Args:
             agree: Gives every worker the same verdicts.
         """
-        if not self.landmarks:
+        if not self.landmarks or all(self.landmarks.still):
             return
         steps, actions = [], []
         for batch in batches:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -25,8 +24,8 @@ from planetrun.training.budget import Counters
 from planetrun.training.distribute import Team
 from planetrun.training.optim.optimizer import Optimizer
 
-# The update after which the landmarks are judged, and on how many rows. They lock on in about 200.
-_REVIEW, _REVIEWED_ROWS = 300, 2000
+# The update after which the landmarks are judged. They lock on in about 200.
+_REVIEW = 300
 
 
 class Update(NamedTuple):
@@ -95,9 +94,7 @@ class Learner:
         if counters.step < _REVIEW <= until:
             yield from self._train(replay, counters, _REVIEW)
             if counters.step == _REVIEW:
-                train = self._settings.train
-                count = math.ceil(_REVIEWED_ROWS / (train.batch_size * train.sequence_length))
-                batches = map(replay.batch, range(_REVIEW, _REVIEW + count))
+                batches = replay.sample(_REVIEW)
                 self.networks.world.review(batches, lambda x: [n > 0 for n in self._sum(*x)])
         if counters.step < until:
             yield from self._train(replay, counters, until)
