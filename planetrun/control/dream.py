@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from planetrun.model.behaviour import Behaviour
 from planetrun.model.networks import Networks
 from planetrun.model.rssm import State
 from planetrun.specs import Episode, Spec
@@ -22,7 +23,7 @@ class Belief(NamedTuple):
     """Where `[N]` imagined episodes are."""
 
     state: State
-    seen: tf.Tensor  # `[N, E]`, the embedding of this state.
+    seen: tf.Tensor  # `[2, N, E]`, this state's embedding: as recalled, and of its decoded form.
     before: tf.Tensor  # Of the one before.
     moved: tf.Tensor  # `[N]`, whether there was one.
     doubts: tf.Tensor  # `[N, 2]`, running means of the novelty and the surprise.
@@ -73,6 +74,7 @@ class Dream:
         count = tf.shape(seen)[0]
         still = tf.zeros([count, self._spec.action.size])
         state, _ = world.rssm.observe_step(world.rssm.initial(count), still, evidence)
+        seen = tf.stack([seen, seen])
         return Belief(state, seen, seen, tf.zeros([count], tf.bool), tf.zeros([count, 2]))
 
     def _traced_step(self, belief: Belief, action: tf.Tensor) -> tuple:
@@ -81,8 +83,7 @@ class Dream:
         if ensemble:
             novelty = ensemble.novelty(belief.state.features, action)
         if world.behaviour:
-            habit = world.behaviour.habit(belief.seen, belief.before, belief.moved)
-            surprise = tf.nn.relu(habit.surprise(action[:, None])[:, 0] - habit.entropy())
+            surprise = _surprise(world.behaviour, belief, action)
         # The first action answers a real observation, so its surprise counts in full.
         share = tf.where(belief.moved[:, None], _SMOOTHING, [[_SMOOTHING, 1.0]])
         doubts = belief.doubts + share * (tf.stack([novelty, surprise], 1) - belief.doubts)
@@ -93,8 +94,24 @@ class Dream:
                 observation[key] = tf.cast(
                     tf.clip_by_value(observation[key] + 0.5, 0, 255), "uint8"
                 )
-        seen = world.behaviour.recall(state.features) if world.behaviour else belief.seen
+        seen = belief.seen
+        if world.behaviour:
+            recalled = world.behaviour.recall(state.features)
+            seen = tf.stack([recalled, world.see(observation).embedding])
         reward, terminal = world.outcome(state.features)
         reward *= world.reward_scale * float(self._spec.reward)
         after = Belief(state, seen, belief.seen, tf.ones_like(belief.moved), doubts)
         return after, observation, reward, terminal > 0
+
+
+def _surprise(behaviour: Behaviour, belief: Belief, action: tf.Tensor) -> tf.Tensor:
+    """How much more `[N, A]` actions surprise than logged ones, in the kinder of the two views.
+
+    A decoded frame may omit an object. But it is what a policy sees, and a precise one answers to
+    the pixel by which it differs from the state.
+    """
+    excess = []
+    for seen, before in zip(tf.unstack(belief.seen, 2), tf.unstack(belief.before, 2), strict=True):
+        habit = behaviour.habit(seen, before, belief.moved)
+        excess.append(habit.surprise(action[:, None])[:, 0] - habit.entropy())
+    return tf.nn.relu(tf.minimum(*excess))
