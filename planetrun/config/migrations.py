@@ -28,6 +28,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "loss.imitation": 0.0,
             "loss.clutter_limit": 0.0,
             "critic.imagined_steps": 1,
+            "critic.pessimism": 1.0,
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
             "explore.reward_free": False,

@@ -156,6 +156,7 @@ class CriticSettings(_Section):
     imagined_steps: Unrolled = 8
     discount: BelowOne | None = None
     n_step: Unrolled = 3
+    pessimism: Share = 0.0
     caution: Amount = 0.1
     polyak: Share = 0.05
     learning_rate: Positive = 2e-3

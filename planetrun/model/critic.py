@@ -38,7 +38,7 @@ def replay_critic_loss(
     size, length = features.shape[:2]
     fixed = tf.stop_gradient(_flat(features))
     choice = networks.actor(fixed, _flat(noise))
-    value = tf.reduce_min(networks.target_q(fixed, choice.expected), 0)
+    value = losses.twin_value(networks.target_q(fixed, choice.expected), settings.critic.pessimism)
     start, action = _flat(features[:, :-1]), _flat(batch["action"][:, 1:])
     reward = tf.reshape(batch["reward"][:, 1:], [-1]) / networks.world.reward_scale
     reward = _sought(networks, settings, reward, start, action, batch["bonus"][0])
@@ -96,7 +96,7 @@ def imagined_critic_loss(
     reward = _sought(networks, settings, reward, start, action, bonus - doubt(networks, settings))
     last = networks.actor(features[-1], noise[-1]).expected
     following = tf.concat([choice.expected[last.shape[0] :], last], 0)
-    value = tf.reduce_min(networks.target_q(reached, following), 0)
+    value = losses.twin_value(networks.target_q(reached, following), settings.critic.pessimism)
     reward, alive, value = (
         tf.reshape(x, [-1, last.shape[0]]) for x in (reward, tf.sigmoid(-terminal), value)
     )

@@ -36,6 +36,11 @@ def squared_error(prediction: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     return 0.5 * tf.reduce_sum(tf.math.squared_difference(prediction, target), -1)
 
 
+def twin_value(q: tf.Tensor, pessimism: float) -> tf.Tensor:
+    """From the mean of two estimates `[2, N]`, at a pessimism of 0, to the lower one, at 1."""
+    return (1 - pessimism) * tf.reduce_mean(q, 0) + pessimism * tf.reduce_min(q, 0)
+
+
 def n_step_target(
     reward_t: tf.Tensor, discount_t: tf.Tensor, value_t: tf.Tensor, valid: tf.Tensor, n: int
 ) -> tf.Tensor:

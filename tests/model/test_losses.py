@@ -56,6 +56,12 @@ def test_n_step_target(n, discount, valid, expected):
     assert losses.n_step_target(*arrays, n).numpy()[0, : len(expected)].tolist() == expected
 
 
+def test_pessimism_goes_from_the_mean_of_the_twins_to_the_lower():
+    q = tf.constant([[1.0, 8], [3, 4]])
+    values = [losses.twin_value(q, pessimism).numpy().tolist() for pessimism in (0, 0.5, 1)]
+    assert values == [[2, 6], [1.5, 5], [1, 4]]
+
+
 def test_the_step_that_ends_an_episode_still_pays():
     reward, discount = tf.constant([[1.0, 1], [2, 2]]), tf.constant([[0.5, 0], [0.5, 0.5]])
     assert losses.discounted_sum(reward, discount, 8.0).numpy().tolist() == [4, 1]
