@@ -32,6 +32,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
             "explore.reward_free": False,
+            "train.shift": 0,
             "train.averaging": 0.0,
             "train.overlap": False,
         },

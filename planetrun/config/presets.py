@@ -29,6 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train": {
             "batch_size": 32,
             "sequence_length": 30,
+            "shift": 0,
             "optimizer": "adam",
             "learning_rate": 1e-3,
             "decay_steps": 100_000,
@@ -87,6 +88,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "batch_size": 50,
             "sequence_length": 50,
             "burn_in": 0,
+            "shift": 0,
             "optimizer": "adam",
             "averaging": 0.0,
             "learning_rate": 1e-3,

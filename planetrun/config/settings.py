@@ -200,6 +200,7 @@ class TrainSettings(_Section):
     batch_size: Annotated[int, Field(ge=1, le=10**6)] = 16
     sequence_length: Annotated[int, Field(ge=2, le=10_000)] = 14
     burn_in: Annotated[int, Field(ge=0, le=10_000)] = 2
+    shift: Annotated[int, Field(ge=0, le=64)] = 2
     optimizer: Literal["whitened", "adam", "rmsprop", "sgd"] = "whitened"
     averaging: BelowOne = 0.02
     learning_rate: Positive = 4e-3

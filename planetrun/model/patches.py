@@ -82,3 +82,13 @@ class Patches(tf.Module):
         row, column = self.grid.T
         powers = np.stack([np.ones_like(row), row, column, row**2, column**2, row * column])
         return tf.unstack(tf.matmul(powers, weights), axis=1)
+
+    def shift(self, x: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+        """Moves each of B windows of `[B * L, D]` frames by its `[B, 2]` rows and columns."""
+        height, width = self._size
+        pixels = (_PATCH * self._order[:, None] + np.arange(_PATCH, dtype=np.int32)).ravel()
+        row = tf.clip_by_value(pixels // width - offsets[:, :1], 0, height - 1)
+        column = tf.clip_by_value(pixels % width - offsets[:, 1:], 0, width - 1)
+        sources = tf.gather(np.argsort(pixels).astype(np.int32), row * width + column)
+        windows = tf.reshape(x, [offsets.shape[0], -1, len(pixels), self.colours])
+        return tf.reshape(tf.gather(windows, sources, axis=2, batch_dims=1), x.shape)

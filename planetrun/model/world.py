@@ -128,6 +128,20 @@ class WorldModel(tf.Module):
             inputs.append(camera.prepare(frames, tf.concat(dither, 0)))
         return inputs + ([self.vectors.prepare(observation)] if self.vectors else [])
 
+    def jog(self, inputs: list[tf.Tensor], seeds: tf.Tensor, most: int) -> list[tf.Tensor]:
+        """Shifts what `prepare` made of each window's frames, so that they cannot be memorised.
+
+        Args:
+            seeds: `[B, 2]` random integers.
+        """
+        if not most or self.encoders:
+            return inputs
+        offsets = seeds % (2 * most + 1) - most
+        return [
+            codec.shift(x, offsets) if isinstance(codec, PatchCodec) else x
+            for codec, x in zip(self.codecs, inputs, strict=True)
+        ]
+
     def see(self, observation: Mapping[str, tf.Tensor]) -> Percept:
         return self.perceive(observation, self.prepare(observation))
 

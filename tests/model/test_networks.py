@@ -55,6 +55,16 @@ def test_the_patch_layout_loses_nothing(shape, dtype):
     np.testing.assert_allclose(camera.restore(prepared), sample, atol=1e-3)
 
 
+def test_a_shift_moves_each_windows_foreground_and_repeats_the_edge():
+    camera, frames = networks(shape=(16, 24, 3)).world.cameras[0], normal(6, 16, 24, 3)
+    background = normal(1, 16, 24, 3) * 5
+    camera.fit(background)
+    moved = camera.shift(camera.prepare(frames + background), tf.constant([[1, -2], [0, 0]]))
+    padded = np.pad(frames[:3], [(0, 0), (1, 0), (0, 2), (0, 0)], "edge")
+    expected = np.concatenate([padded[:, :-1, 2:], frames[3:]]) + background
+    np.testing.assert_allclose(camera.restore(moved), expected, atol=1e-4)
+
+
 def test_patches_and_blobs_equal_their_plain_forms():
     camera = networks(shape=(16, 24, 3)).world.cameras[0]
     image, points = normal(1, 16, 24, 3), normal(2, 2, 4) / 2
