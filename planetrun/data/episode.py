@@ -57,6 +57,7 @@ class EpisodeInfo(NamedTuple):
     action_low: np.ndarray
     action_high: np.ndarray
     telling: int = 0  # The steps that tell a learner which behaviour is better.
+    idle_reward: float | None = None  # The least, unless an ending stopped a steady one.
     # Follows the file's contents through renaming, moving and copying. Empty if it is no file.
     identity: str = ""
 
@@ -248,13 +249,15 @@ def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeIn
         0.0 if reward is None else float(np.abs(reward).max()),
         action.min(axis=0),
         action.max(axis=0),
-        0 if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal")))),
+        *(() if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal"))))),
     )
 
 
-def _telling(reward: np.ndarray, terminal: bool) -> int:
-    """Those that pay more than the least. If an ending stopped a steady reward, all of them."""
-    return len(reward) if terminal and reward.all() else int((reward > reward.min()).sum())
+def _telling(reward: np.ndarray, terminal: bool) -> tuple[int, float | None]:
+    """How many pay more than the least, and that least. All, if an ending stopped a steady one."""
+    if terminal and reward.all():
+        return len(reward), None
+    return int((reward > reward.min()).sum()), float(reward.min())
 
 
 def score(episode: Episode) -> float:

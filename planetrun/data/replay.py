@@ -35,7 +35,7 @@ class Replay:
         counted: How many of them `env_steps` counts. Online, data from elsewhere is a head start.
         reward_scale: The unit of the model's rewards and values.
         bonus: The weight, in that unit, of the reward for exploring.
-        scarce: Whether rewards are so rare that episodes should have bursts of random actions.
+        idle_reward: An episode that gets no more than this for long needs bursts of random actions.
         caution: How much of the experience that shows what to do was logged, and not the run's own.
     """
 
@@ -68,7 +68,8 @@ class Replay:
         self._reward_limit = math.inf
         self.validation: list[Batch] = []
         self.size = self.counted = self.env_steps = 0
-        self.reward_scale, self.bonus, self.scarce, self.caution = 1.0, 0.0, False, 1.0
+        self.reward_scale, self.bonus, self.caution = 1.0, 0.0, 1.0
+        self.idle_reward: float | None = None
 
     def refresh(self) -> None:
         """Takes in new files. Call it only between ranges of updates."""
@@ -78,7 +79,7 @@ class Replay:
             return
         self._names, self.size = list(episodes), len(episodes)
         self._scale_rewards()
-        self.bonus, self.scarce = rewards.exploration(list(episodes.values()), settings)
+        self.bonus, self.idle_reward = rewards.exploration(list(episodes.values()), settings)
         self._sampler.bonus = self.bonus
         self._weigh_logs()
         self._split()

@@ -28,19 +28,22 @@ def usual_largest(infos: Sequence[EpisodeInfo], ratio: float) -> tuple[float, li
     return largest, [info for info in infos if info.largest_reward > largest]
 
 
-def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float, bool]:
-    """The weight of the reward for exploring, and whether rewards are so rare as to need bursts.
+def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float, float | None]:
+    """The weight of the reward for exploring, and the reward whose persistence brings bursts.
 
     Only a run that decides what it gets has either.
     """
     explore, train = settings.explore, settings.train
     if not (settings.model.ensemble and explore.bonus and (train.online or train.wait_for_data)):
-        return 0.0, False
+        return 0.0, None
     if explore.reward_free:
-        return explore.bonus, False
+        return explore.bonus, None
     telling, steps = sum(info.telling for info in infos), sum(info.rows - 1 for info in infos)
-    enough = max(1.0, _ENOUGH_TO_FOLLOW * steps)
-    return explore.bonus * max(0, 1 - telling / min(enough, _ENOUGH_TO_FIND)), telling < enough
+    enough = min(max(1.0, _ENOUGH_TO_FOLLOW * steps), _ENOUGH_TO_FIND)
+    idle = [info.idle_reward for info in infos]
+    # A reward for staying alive never changes, and then nothing is amiss.
+    least = None if None in idle else min((x for x in idle if x is not None), default=None)
+    return explore.bonus * max(0, 1 - telling / enough), least
 
 
 def compress(reward: np.ndarray, limit: float) -> np.ndarray:

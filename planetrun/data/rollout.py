@@ -51,7 +51,9 @@ class InWorkers:
 
 _SEEDS = 2**31
 # The chance that a burst starts at a decision, and how many it lasts.
-_BURST_CHANCE, _BURST = 0.05, 10
+_BURST_CHANCE, _BURST = 0.1, 10
+# The idle decisions before that, which episodes take in turn: some rewards need a long approach.
+_PATIENCE = (15, 60, 15, math.inf)
 
 
 def collection_seed(seed: int, number: int) -> int:
@@ -64,11 +66,17 @@ def evaluation_seeds(seed: int, count: int) -> list[int]:
     return [_SEEDS + collection_seed(seed, number) for number in range(count)]
 
 
+class Bursts(NamedTuple):
+    """Random actions that take over now and then, from a policy that rests where nothing pays."""
+
+    rate: float
+    idle_reward: float
+
+
 class Noise(NamedTuple):
     rate: float = 0.0  # Epsilon for discrete actions, and otherwise a standard deviation.
     correlation: float = 0.0  # From one decision to the next.
-    # The rate of the random actions that, in every other episode, take over now and then.
-    bursts: float | None = None
+    bursts: Bursts | None = None
 
 
 NO_NOISE = Noise()
@@ -79,19 +87,26 @@ class Exploration:
 
     def __init__(self, spec: ActionSpec, seed: int, noise: Noise) -> None:
         self._spec, self._rate, self._correlation = spec, noise.rate, noise.correlation
-        # The others are left whole, since some rewards need a long run of right actions.
-        self._bursts, self._left = noise.bursts if seed % 2 else None, 0
+        self._bursts, self._patience = noise.bursts, _PATIENCE[seed % len(_PATIENCE)]
+        self._idle = self._left = 0
         # Not the env's own stream, which starts from the same seed.
         self._rng = np.random.default_rng([seed, 1])
         self._noise = self._rng.standard_normal(spec.size)
+
+    def paid(self, reward: float) -> None:
+        """Takes the reward for the last action."""
+        self._idle += 1
+        if not self._bursts or np.float32(reward) > self._bursts.idle_reward:
+            self._idle = self._left = 0
 
     def __call__(self, action: np.ndarray | None) -> np.ndarray:
         """Perturbs an action in the model's units, or draws one for None."""
         fresh = np.sqrt(1 - self._correlation**2) * self._rng.standard_normal(self._spec.size)
         self._noise = self._correlation * self._noise + fresh
-        if self._bursts is not None and (self._left or self._rng.random() < _BURST_CHANCE):
+        restless = self._idle >= self._patience
+        if self._bursts and restless and (self._left or self._rng.random() < _BURST_CHANCE):
             self._left = (self._left or _BURST) - 1
-            return self._drawn(self._bursts)
+            return self._drawn(self._bursts.rate)
         if action is None:
             return self._drawn(self._rate)
         if self._spec.discrete:
@@ -143,6 +158,7 @@ def play(
             for n, i in enumerate(live):
                 steps[i].append(results[i])
                 actions[i].append(stored[n])
+                explore[i].paid(results[i].reward)
                 if not results[i].done and len(actions[i]) < settings.max_decisions:
                     going.append(n)
                     continue

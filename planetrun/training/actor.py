@@ -65,14 +65,15 @@ class Actor:
     def busy(self) -> bool:
         return self._round is not None
 
-    def start(self, count: int, env_steps: int | None, bursts: bool = False) -> None:
+    def start(self, count: int, env_steps: int | None, idle_reward: float | None = None) -> None:
         """Starts `count` episodes, with the exploration of `env_steps`, or random ones for None."""
         explore, policy, rate = self._settings.explore, None, self._settings.explore.random_std
         if env_steps is not None:
             self._refresh()
             policy = self
             rate = schedules.exploration_rate(explore, self.action_spec.discrete, env_steps)
-        noise = rollout.Noise(rate, explore.correlation, explore.random_std if bursts else None)
+        bursts = None if idle_reward is None else rollout.Bursts(explore.random_std, idle_reward)
+        noise = rollout.Noise(rate, explore.correlation, bursts)
         episodes = collect.add_episodes(
             self._store, self._workers, policy, count, self._settings.seed, noise, self._stop
         )
@@ -115,7 +116,7 @@ class NoActor:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
 
-    def start(self, count: int, env_steps: int | None, bursts: bool = False) -> None:
+    def start(self, count: int, env_steps: int | None, idle_reward: float | None = None) -> None:
         with self._clock.timing("waiting_for_data"):
             time.sleep(_SECONDS_BETWEEN_POLLS)
 

@@ -70,7 +70,7 @@ class Loop:
             if self.checkpoints.due(counters.step):
                 self._save()
             if not actor.busy and (count := budget.next_episodes(counters)):
-                actor.start(count, counters.credited, self.replay.scarce)
+                actor.start(count, counters.credited, self.replay.idle_reward)
                 if not actor.overlaps:
                     self._take_in()
 

@@ -18,7 +18,7 @@ from support import (
 )
 
 from planetrun.config.settings import EnvSettings
-from planetrun.data.rollout import Exploration, Noise
+from planetrun.data.rollout import Bursts, Exploration, Noise
 from planetrun.envs.workers import Workers
 from planetrun.runtime import own_usage
 from planetrun.specs import ActionSpec
@@ -131,12 +131,23 @@ def test_random_actions_are_uniform_and_epsilon_is_a_frequency():
     np.testing.assert_allclose(counts / 8000, [0.1, 0.1, 0.7, 0.1], atol=0.02)
 
 
-def test_bursts_take_over_a_third_of_every_other_episode():
+def test_bursts_take_over_half_of_the_time_where_nothing_pays():
     spec = ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,))
-    whole, broken = (Exploration(spec, seed, Noise(bursts=0.5)) for seed in (2, 3))
-    assert not any(whole(np.zeros(1))[0] for _ in range(500))
-    actions = np.array([broken(np.zeros(1))[0] for _ in range(20_000)])
-    assert np.mean(actions != 0) == pytest.approx(10 / 29, abs=0.03)
+
+    def play(seed, rewards):
+        explore, actions = Exploration(spec, seed, Noise(bursts=Bursts(0.5, -1.0))), []
+        for reward in rewards:
+            actions.append(explore(np.zeros(1))[0])
+            explore.paid(reward)
+        return np.array(actions)
+
+    idle = [-1.0] * 500
+    firsts = [min(np.argmax(play(4 * n + k, idle) != 0) for n in range(50)) for k in range(3)]
+    assert firsts == [15, 60, 15] and not play(3, idle).any()
+    assert not play(0, ([-1.0] * 14 + [0.0]) * 100).any()
+    assert not any(play(4 * n, [-1.0] * 20 + [0.0] * 10)[21:].any() for n in range(20))
+    actions = play(0, idle * 40)
+    assert np.mean(actions != 0) == pytest.approx(10 / 19, abs=0.03)
     assert actions[actions != 0].std() == pytest.approx(0.5, rel=0.05)
     lengths = np.diff(np.flatnonzero(np.diff(actions != 0, prepend=False)))[::2]
     assert not (lengths % 10).any()

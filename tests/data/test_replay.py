@@ -102,17 +102,16 @@ def test_the_bonus_fades_as_rewards_appear(tmp_path, first, others, terminal, se
         save(tmp_path, f"{i}", counting_episode(8, 1000 * i) | ending)
     made = replay(tmp_path, **{"train__online": True} | settings)
     assert made.batch(0)["bonus"] == pytest.approx([expected] * 16)
-    assert made.scarce == (expected > 0 and not settings)
+    steady = terminal and all(first)
+    assert made.idle_reward == (None if settings or steady else min(*first, others))
 
 
-@pytest.mark.parametrize(
-    ("paid", "bonus", "scarce"), [(15, 0.05, True), (30, 0, True), (50, 0, False)]
-)
-def test_bursts_outlast_the_bonus_in_long_episodes(tmp_path, paid, bonus, scarce):
+@pytest.mark.parametrize(("paid", "bonus"), [(15, 0.05), (30, 0), (500, 0)])
+def test_bursts_outlast_the_bonus_in_long_episodes(tmp_path, paid, bonus):
     rewards = np.float32(np.arange(1001) > 1000 - paid)
     save(tmp_path, "a", counting_episode(1000) | {"reward": rewards})
     made = replay(tmp_path, train__online=True)
-    assert (made.bonus, made.scarce) == (pytest.approx(bonus), scarce)
+    assert (made.bonus, made.idle_reward) == (pytest.approx(bonus), 0)
 
 
 def test_demos_keep_their_share_in_a_cache_that_cannot_hold_the_rest(tmp_path):
