@@ -1,6 +1,7 @@
 """Reads stored episodes to go with a trained run."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from planetrun.errors import PlanetrunError
 from planetrun.model.trained import Trained
 from planetrun.specs import Episode
 
-_MOST_STARTS = 64
+# Episodes to start from, and the observations that are kept of each.
+_MOST_STARTS, _GLIMPSES = 64, 4
 
 
 def catalog(trained: Trained, data: Path | None) -> Catalog:
@@ -38,7 +40,10 @@ def read(source: Catalog, names: Iterable[str], count: int) -> Iterator[Episode]
 def dream(trained: Trained, data: Path | None) -> Dream:
     source, observed = catalog(trained, data), trained.spec.observations
     episodes = [
-        {key: x[:1].copy() if key in observed else x for key, x in episode.items()}
+        {
+            key: x[:: math.ceil(len(x) / _GLIMPSES)].copy() if key in observed else x
+            for key, x in episode.items()
+        }
         for episode in read(source, shuffled(list(source.episodes), 0), _MOST_STARTS)
     ]
     if not episodes:

@@ -11,12 +11,15 @@ from planetrun.model.networks import Networks
 from planetrun.model.rssm import State
 from planetrun.specs import Episode, Spec
 
-# Of the newest step, in a running mean. One odd action is not yet a departure.
-_SMOOTHING = 0.25
+# The newest step's share in a running mean, and the most that it counts for: one odd action is not
+# yet a departure.
+_SMOOTHING, _MOST_SURPRISE = 0.25, 5.0
 # Of those means: the ensemble's disagreement, where the data's is 1, and the nats for each
 # dimension by which an action surprises more than the logged ones do. They are not fitted to
 # replayed episodes, because a poor model would then be the most lenient.
 _LIMITS = (10.0, 2.0)
+# The entropy of actions in -1..1 that vary by 0.2, or of two equally likely choices.
+_NARROW = 0.7
 
 
 class Belief(NamedTuple):
@@ -51,6 +54,13 @@ class Dream:
         paid = [episode["reward"][1:].min() for episode in episodes if "reward" in episode]
         self.least_reward = float(min(paid, default=-networks.world.reward_scale.numpy()))
         self.can_doubt = bool(networks.ensemble or networks.world.behaviour)
+        self._heed = 1.0
+        if behaviour := networks.world.behaviour:
+            rows = {key: np.concatenate([e[key] for e in episodes]) for key in spec.observations}
+            seen = networks.world.see(rows).embedding
+            entropy = np.median(behaviour(seen, seen, tf.zeros(len(seen), tf.bool)).entropy())
+            # Logs that try all sorts of actions show what they do, even where they are rare.
+            self._heed = float(np.exp(min(0, _NARROW - entropy)))
         self._begin = tf.function(self._traced_begin, autograph=False, reduce_retracing=True)
         self._step = tf.function(self._traced_step, autograph=False, reduce_retracing=True)
 
@@ -83,7 +93,8 @@ class Dream:
         if ensemble:
             novelty = ensemble.novelty(belief.state.features, action)
         if world.behaviour:
-            surprise = _surprise(world.behaviour, belief, action)
+            surprise = self._heed * _surprise(world.behaviour, belief, action)
+            surprise = tf.minimum(surprise, _MOST_SURPRISE)
         # The first action answers a real observation, so its surprise counts in full.
         share = tf.where(belief.moved[:, None], _SMOOTHING, [[_SMOOTHING, 1.0]])
         doubts = belief.doubts + share * (tf.stack([novelty, surprise], 1) - belief.doubts)

@@ -23,7 +23,7 @@ from support import (
     snapshot,
     train,
 )
-from toy_envs import Dot, Spaces
+from toy_envs import Dot, Spaces, centre
 
 import planetrun
 from planetrun import images
@@ -74,6 +74,23 @@ def test_judge_trusts_what_stays_in_the_data_and_never_praises_the_rest(copier):
     assert found[0]["interval"][0] <= returns[0] <= found[0]["interval"][1]
     pixels = TESTS / "fixtures/485cbcc/pixels"
     assert "needs observation 'image'" in refused("judge", copier, "--policy", pixels)
+
+
+def test_logs_of_mixed_quality_let_judge_trust_and_rank_what_they_never_did(tmp_path):
+    env, rng = planetrun.RecordEpisodes(Dot(), tmp_path / "logs"), np.random.default_rng(0)
+    with env:
+        for seed in range(30):
+            state = env.reset(seed=seed)[0]
+            for _ in range(20):
+                action = centre(state) + rng.normal(0, 0.7 * (seed % 4), 1)
+                state = env.step(np.clip(action, 0, 4).astype(np.float32))[0]
+    settings = [*QUIET, "train.batch_size=16"]
+    train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", 600, set=settings)
+    flags = [f"--policy={name}" for name in (f"{TOY}:centre", "random")]
+    good, poor = json_of("judge", tmp_path / "run", *flags, "--episodes", 8)["policies"]
+    assert good["trusted"] and poor["trusted"]
+    assert good["predicted_return"] == pytest.approx(EXPERT, abs=1.5)
+    assert poor["predicted_return"] < 10  # It really gets about 6.
 
 
 def test_a_model_that_cannot_doubt_is_not_trusted():
