@@ -85,7 +85,7 @@ def model_loss(
 
     seeds = tf.bitcast(batch["noise"]["frames"][:, :2], tf.int32)
     observation = tf.nest.map_structure(rows, batch["observation"])
-    inputs = world.jog(world.prepare(observation, seeds), seeds, settings.train.shift)
+    inputs = world.prepare(observation, seeds, settings.train.shift)
     percept = world.perceive(observation, inputs)
     embedding = windows(percept.embedding)
     noise = batch["noise"]["latent"][:, 0]

@@ -20,6 +20,20 @@ def resize(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
     return tf.einsum("nywc,wx->nyxc", x, images.resize_matrix(x.shape[2], width))
 
 
+def _shifted(frames: tf.Tensor, offsets: tf.Tensor, most: int) -> tf.Tensor:
+    """Moves each of B windows of `[B * L, H, W, C]` by its `[B, 2]` rows and columns."""
+    height, width, colours = frames.shape[1:]
+    rows = tf.clip_by_value(tf.range(height) - offsets[:, :1], 0, height - 1)
+    x = tf.reshape(frames, [offsets.shape[0], -1, height, width * colours])
+    x = tf.reshape(tf.gather(x, rows, axis=2, batch_dims=1), [-1, width * colours])
+    # Columns are sliced, since gathering single pixels takes several times as long.
+    x = tf.concat([x[:, :colours]] * most + [x] + [x[:, -colours:]] * most, 1)
+    lines = x.shape[0] // offsets.shape[0]
+    starts = tf.stack([lines * tf.range(offsets.shape[0]), colours * (most - offsets[:, 1])], 1)
+    x = tf.stack([tf.slice(x, start, [lines, width * colours]) for start in tf.unstack(starts)])
+    return tf.reshape(x, frames.shape)
+
+
 def channel_span(sample: np.ndarray) -> np.ndarray:
     """The range `[C]` of each channel."""
     if sample.dtype == np.uint8:
@@ -69,26 +83,26 @@ class Patches(tf.Module):
         patches = tf.gather(runs, self._order, axis=1)
         return tf.cast(tf.reshape(patches, [-1, self.count * self.width]), tf.float32)
 
-    def restore(self, x: tf.Tensor) -> tf.Tensor:
-        runs = tf.reshape(
-            x / self.gain + self.background, [-1, len(self._order), self.width // _PATCH]
+    def prepare_shifted(self, frames: tf.Tensor, offsets: tf.Tensor, most: int) -> tf.Tensor:
+        """Also moves the foreground of each of B windows, by `[B, 2]` pixels of at most `most`."""
+        size = offsets.shape[0]
+        background = tf.repeat(self._to_frames(self.background), size, 0)
+        moved, background = (
+            tf.reshape(self._to_patches(_shifted(x, offsets, most)), [size, -1, *self.gain.shape])
+            for x in (resize(frames, *self._size), background)
         )
+        return tf.reshape(moved - background, [-1, *self.gain.shape]) * self.gain
+
+    def _to_frames(self, x: tf.Tensor) -> tf.Tensor:
+        runs = tf.reshape(x, [-1, len(self._order), self.width // _PATCH])
         frames = tf.gather(runs, np.argsort(self._order), axis=1)
-        frames = tf.reshape(frames, [-1, *self._size, self._spec.shape[2]])
-        return resize(frames, *self._spec.shape[:2])
+        return tf.reshape(frames, [-1, *self._size, self.colours])
+
+    def restore(self, x: tf.Tensor) -> tf.Tensor:
+        return resize(self._to_frames(x / self.gain + self.background), *self._spec.shape[:2])
 
     def moments(self, weights: tf.Tensor) -> list[tf.Tensor]:
         """Weighted sums of 1, y, x, yy, xx and yx over `[N, count, C]`, as six `[N, C]`."""
         row, column = self.grid.T
         powers = np.stack([np.ones_like(row), row, column, row**2, column**2, row * column])
         return tf.unstack(tf.matmul(powers, weights), axis=1)
-
-    def shift(self, x: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-        """Moves each of B windows of `[B * L, D]` frames by its `[B, 2]` rows and columns."""
-        height, width = self._size
-        pixels = (_PATCH * self._order[:, None] + np.arange(_PATCH, dtype=np.int32)).ravel()
-        row = tf.clip_by_value(pixels // width - offsets[:, :1], 0, height - 1)
-        column = tf.clip_by_value(pixels % width - offsets[:, 1:], 0, width - 1)
-        sources = tf.gather(np.argsort(pixels).astype(np.int32), row * width + column)
-        windows = tf.reshape(x, [offsets.shape[0], -1, len(pixels), self.colours])
-        return tf.reshape(tf.gather(windows, sources, axis=2, batch_dims=1), x.shape)

@@ -109,38 +109,28 @@ class WorldModel(tf.Module):
         self.rssm.fit(self.landmarks.mute(agree(unsteered)))
 
     def prepare(
-        self, observation: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None
+        self, observation: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None, shift: int = 0
     ) -> list[tf.Tensor]:
         """Normalises stored observations into an `[N, D]` input and target for each codec.
 
         Args:
-            seeds: `[B, 2]` for the pixel noise of the published model, where the rows are B
-                sequences of one length.
+            seeds: `[B, 2]` for the shift, or for the pixel noise of the published model, where
+                the rows are B sequences of one length.
+            shift: The most pixels by which each sequence moves, so that it cannot be memorised.
         """
         inputs = []
         for key, camera in zip(self._keys, self.cameras, strict=True):
             frames = observation[key]
-            if seeds is None or isinstance(camera, PatchCodec):
+            if seeds is not None and isinstance(camera, ConvCodec):
+                shape = [frames.shape[0] // seeds.shape[0], 64, 64, frames.shape[3]]
+                dither = [tf.random.stateless_uniform(shape, seed) for seed in tf.unstack(seeds)]
+                inputs.append(camera.prepare(frames, tf.concat(dither, 0)))
+            elif seeds is not None and shift and not self.encoders:
+                offsets = seeds % (2 * shift + 1) - shift
+                inputs.append(camera.prepare_shifted(frames, offsets, shift))
+            else:
                 inputs.append(camera.prepare(frames))
-                continue
-            shape = [frames.shape[0] // seeds.shape[0], 64, 64, frames.shape[3]]
-            dither = [tf.random.stateless_uniform(shape, seed) for seed in tf.unstack(seeds)]
-            inputs.append(camera.prepare(frames, tf.concat(dither, 0)))
         return inputs + ([self.vectors.prepare(observation)] if self.vectors else [])
-
-    def jog(self, inputs: list[tf.Tensor], seeds: tf.Tensor, most: int) -> list[tf.Tensor]:
-        """Shifts what `prepare` made of each window's frames, so that they cannot be memorised.
-
-        Args:
-            seeds: `[B, 2]` random integers.
-        """
-        if not most or self.encoders:
-            return inputs
-        offsets = seeds % (2 * most + 1) - most
-        return [
-            codec.shift(x, offsets) if isinstance(codec, PatchCodec) else x
-            for codec, x in zip(self.codecs, inputs, strict=True)
-        ]
 
     def see(self, observation: Mapping[str, tf.Tensor]) -> Percept:
         return self.perceive(observation, self.prepare(observation))
