@@ -1,125 +1,255 @@
-"""Kills collect and train at random moments, and checks that nothing is lost.
+"""Kills commands at random moments, and checks that nothing is lost.
 
-    python experiments/faults.py --kills 100 --out /tmp/faults
+    python experiments/faults.py OUT collect=90 import=90 train=50 export=25 sweep=25 remote=20
 
-Each command is given a random time, and then SIGKILL. A quarter of the kills may fall in the
-start-up; the rest wait for the command's first new file, so that they land among writes.
+A quarter of the kills may fall in the start-up. The rest wait for the command's first new file, so
+that they land among writes. `remote` trains into a bucket on a local S3 server, each time from a
+new machine's empty cache.
 """
 
 import argparse
-import collections
-import hashlib
-import json
+import logging
+import os
 import random
+import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+import tomli_w
+from intact import check_logs, check_store, newest_checkpoint, require, unchanged
 
-ENV = ["--env", "CartPole-v1", "--obs", "state", "--preset", "debug"]
-BUSY = [
-    "train.log_every=2",
-    "train.checkpoint_every=4",
-    "train.summaries=loss",
-    "train.eval_every=6",
-]
+PLANETRUN = sys.executable, "-m", "planetrun"
+ENV = "--env=CartPole-v1", "--obs=state", "--preset=debug"
+BUSY = "log_every=2", "checkpoint_every=4", "summaries=loss", "eval_every=6"
+TRAIN = "train", *ENV, *(f"--set=train.{setting}" for setting in BUSY)
 
 
-def require(condition: object, message: str) -> None:
-    if not condition:
-        sys.exit(f"FAILED: {message}")
+def run(*arguments: object) -> None:
+    ended = subprocess.run([*PLANETRUN, *map(str, arguments)], capture_output=True, text=True)
+    require(ended.returncode == 0, ended.stderr)
 
 
-def digests(store: Path) -> dict[str, str]:
-    return {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in store.glob("*.npz")}
+class Collect:
+    start_up = 1.0
+
+    def __init__(self, out: Path) -> None:
+        self._store, self._known = out / "store", {}
+        self.arguments = "collect", *ENV, f"--out={self._store}", "--episodes=1000000"
+
+    def progress(self) -> object:
+        return len(list(self._store.glob("*.npz")))
+
+    def check(self) -> None:
+        check_store(self._store, self._known)
+
+    def finish(self) -> str:
+        return f"{len(self._known)} episodes whole"
 
 
-def check_store(store: Path, known: dict[str, str]) -> int:
-    """Checks that earlier episodes are unchanged and new ones whole. Returns the env steps."""
-    now = digests(store)
-    require(known.items() <= now.items(), f"an episode in {store} was lost or changed")
-    known.update(now)
-    found = [dict(np.load(store / name)) for name in now]
-    for episode in found:
-        require(len(episode["state"]) == episode["meta_env_steps"] + 1, "a partial episode")
-    require(len({int(e["meta_seed"]) for e in found}) == len(found), "a seed was played twice")
-    return sum(int(episode["meta_env_steps"]) for episode in found)
+class Import:
+    """Every tenth kill, it is left to finish, and must equal an import that was never killed."""
+
+    start_up, _EPISODES, _ROWS = 1.0, 4000, 10
+
+    def __init__(self, out: Path) -> None:
+        self._store, self._known, self._kills = out / "store", {}, 0
+        action = np.random.default_rng(0).uniform(-1, 1, (self._EPISODES * self._ROWS, 3))
+        state = action.cumsum(0)
+        ends = np.arange(1, len(state) + 1) % self._ROWS == 0
+        np.savez(out / "log", observations=state, actions=action, timeouts=ends)
+        command = "import", str(out / "log.npz"), "--alignment=before"
+        run(*command, "--out", out / "whole")
+        self.arguments, self._whole = (*command, f"--out={self._store}"), self._read(out / "whole")
+
+    @staticmethod
+    def _read(store: Path) -> dict[str, list[bytes]]:
+        return {p.name: [x.tobytes() for x in np.load(p).values()] for p in store.glob("*.npz")}
+
+    def progress(self) -> object:
+        return len(list(self._store.glob("*.npz")))
+
+    def check(self) -> None:
+        unchanged(self._store, "*.npz", self._known)
+        self._kills += 1
+        if self._kills % 10 == 0 or len(self._known) == self._EPISODES:
+            self.finish()
+
+    def finish(self) -> str:
+        run(*self.arguments)
+        unchanged(self._store, "*.npz", self._known)
+        require(self._read(self._store) == self._whole, "the import differs from an unkilled one")
+        shutil.rmtree(self._store)
+        self._known.clear()
+        return f"{len(self._whole)} episodes as in an unkilled import"
 
 
-def newest_checkpoint(run: Path) -> int:
-    return max((int(p.stem[5:]) for p in run.glob("checkpoints/ckpt-*.index")), default=-1)
+class Train:
+    start_up = 6.0
+
+    def __init__(self, out: Path, logdir: str | None = None) -> None:
+        self._run, self._known, self._saved = out / "run", {}, -1
+        self._command = *TRAIN, f"--logdir={logdir or self._run}"
+        self.arguments = *self._command, "--steps=1000000"
+
+    def progress(self) -> object:
+        return newest_checkpoint(self._run)
+
+    def check(self) -> int:
+        require(newest_checkpoint(self._run) >= self._saved, "the run went back")
+        self._saved = newest_checkpoint(self._run)
+        return check_store(self._run / "episodes", self._known)
+
+    def finish(self) -> str:
+        run(*self._command, "--steps", self._saved + 20)
+        steps = self.check()
+        return (
+            f"{len(self._known)} episodes whole, {check_logs(self._run, steps)} updates logged once"
+        )
 
 
-def kill(arguments: list[str], log: Path, progress: Callable[[], int], rng: random.Random) -> None:
-    with log.open("w") as errors:
-        process = subprocess.Popen([sys.executable, "-m", "planetrun", *arguments], stderr=errors)
+class Remote(Train):
+    def __init__(self, out: Path) -> None:
+        import s3fs
+        from moto.server import ThreadedMotoServer
+
+        super().__init__(out, "s3://faults/run")
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server, self._cache = ThreadedMotoServer("127.0.0.1", 0, verbose=False), out / "cache"
+        server.start()
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            del os.environ[name]
+        os.environ.update(
+            AWS_ENDPOINT_URL="http://{}:{}".format(*server.get_host_and_port()),
+            AWS_ACCESS_KEY_ID="test",
+            AWS_SECRET_ACCESS_KEY="test",
+            AWS_CONFIG_FILE=os.devnull,
+            AWS_EC2_METADATA_DISABLED="true",
+            no_proxy="127.0.0.1",
+            XDG_CACHE_HOME=str(self._cache.resolve()),
+        )
+        self._bucket = s3fs.S3FileSystem(use_listings_cache=False)
+        self._bucket.mkdir("faults")
+
+    def progress(self) -> object:
+        time.sleep(0.2)
+        return self._bucket.glob("faults/run/checkpoints/*.index")
+
+    def check(self) -> int:
+        for folder in self._cache, self._run:
+            shutil.rmtree(folder, ignore_errors=True)
+        if self._bucket.exists("faults/run"):
+            self._bucket.get("faults/run", str(self._run), recursive=True)
+        return super().check()
+
+
+class Export:
+    """The earlier export must go on acting while another is being written over it."""
+
+    start_up = 6.0
+
+    def __init__(self, out: Path) -> None:
+        self._out = out / "export"
+        run(*TRAIN, "--logdir", out / "run", "--steps=4")
+        self.arguments = "export", str(out / "run"), f"--out={self._out}"
+        run(*self.arguments)
+        self._action = self._act()
+
+    def _act(self) -> list[bytes]:
+        import tensorflow as tf
+
+        model = tf.saved_model.load(self._out)
+        memory = model.signatures["initial_state"]()
+        answer = model.signatures["act"](state=tf.ones(4), **memory)
+        return [answer[name].numpy().tobytes() for name in sorted(answer)]
+
+    def progress(self) -> object:
+        return list(self._out.glob(".planetrun-scratch-*/*"))
+
+    def check(self) -> None:
+        require(self._act() == self._action, "the export acts differently")
+
+    def finish(self) -> str:
+        run(*self.arguments)
+        self.check()
+        require(not self.progress(), "an unfinished export was left behind")
+        return "the export acted the same throughout"
+
+
+class Sweep:
+    start_up = 25.0  # A whole run, so that kills also fall in its scoring.
+
+    def __init__(self, out: Path) -> None:
+        self._file, self._out = out / "sweep.toml", out / "sweep"
+        self._results, self._known = {}, {}
+        self.arguments = "sweep", str(self._file), f"--out={self._out}"
+        self._plan(200)
+
+    def _plan(self, seeds: int) -> None:
+        train = {"steps": 40, "log_every": 2, "checkpoint_every": 4, "summaries": "loss"}
+        settings = {"preset": "debug", "env": {"obs": "state"}, "train": train}
+        plan = {"envs": ["CartPole-v1"], "seeds": list(range(seeds)), "settings": settings}
+        self._file.write_text(tomli_w.dumps(plan | {"episodes": 1}))
+
+    def progress(self) -> object:
+        return sorted([*self._out.glob("*/checkpoints/*.index"), *self._out.glob("results/*.json")])
+
+    def check(self) -> dict[Path, int]:
+        unchanged(self._out / "results", "*.json", self._results)
+        return {
+            store.parent: check_store(store, self._known.setdefault(store, {}))
+            for store in self._out.glob("*/episodes")
+        }
+
+    def finish(self) -> str:
+        seeds = len(self._results) + 1
+        self._plan(seeds)
+        run(*self.arguments)
+        for path, env_steps in self.check().items():
+            require(check_logs(path, env_steps) == 40, f"{path} is unfinished")
+        require(len(self._results) == seeds, "a run has no result")
+        return f"{seeds} runs whole, each with its result"
+
+
+Victim = Collect | Import | Train | Export | Sweep
+VICTIMS = {kind.__name__.lower(): kind for kind in (*Victim.__args__, Remote)}
+
+
+def kill(victim: Victim, log: Path, rng: random.Random) -> bool:
+    """False if the command finished first."""
+    with log.open("w") as output:
+        process = subprocess.Popen([*PLANETRUN, *victim.arguments], stdout=output, stderr=output)
     try:
-        before, deadline = progress(), time.monotonic() + 300
+        before, deadline = victim.progress(), time.monotonic() + 300
         early = rng.random() < 0.25
-        while not early and progress() == before and process.poll() is None:
-            require(time.monotonic() < deadline, f"{arguments[0]} made no progress")
+        while not early and victim.progress() == before and process.poll() is None:
+            require(time.monotonic() < deadline, f"{victim.arguments[0]} made no progress")
             time.sleep(0.02)
-        time.sleep(rng.uniform(0, 6 if early and arguments[0] == "train" else 1))
-        require(process.poll() is None, f"{arguments[0]} ended by itself: {log.read_text()}")
+        time.sleep(rng.uniform(0, victim.start_up) if early else rng.random() ** 2)
+        ended = process.poll()
     finally:
         process.kill()
         process.wait()
-    require("Warning" not in log.read_text(), log.read_text())
-
-
-def check_logs(run: Path, env_steps: int) -> int:
-    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    steps = [row["step"] for row in rows]
-    require(steps == sorted(set(steps)), "metrics.jsonl shows a step twice")
-    require(set(range(2, steps[-1], 2)) <= set(steps), "metrics.jsonl lacks a step")
-    require(rows[-1]["env_steps"] == env_steps, "episodes were not counted exactly once")
-    points = collections.Counter(
-        (value.tag, event.step)
-        for path in run.rglob("events.out.*")
-        for event in LegacyEventFileLoader(str(path)).Load()
-        for value in event.summary.value
-        if value.HasField("simple_value")
-    )
-    require(max(points.values()) == 1, f"TensorBoard shows {points.most_common(1)} twice")
-    logged = {step for tag, step in points if tag == "loss/total"}
-    require(logged == {row["step"] for row in rows if "loss/total" in row}, "TensorBoard differs")
-    return steps[-1]
+    require(not ended and "Warning" not in log.read_text(), log.read_text())
+    return ended is None
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("kills", nargs="+", metavar="COMMAND=COUNT")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    rng, store, run, log = (
-        random.Random(args.seed),
-        args.out / "store",
-        args.out / "run",
-        args.out / "log",
-    )
-    collect = ["collect", *ENV, "--out", str(store), "--episodes", "1000000"]
-    train = ["train", *ENV, "--logdir", str(run), *(f"--set={setting}" for setting in BUSY)]
-    known: dict[Path, dict[str, str]] = {store: {}, run / "episodes": {}}
-    for number in range(args.kills):
-        saved = newest_checkpoint(run)
-        if number % 2:
-            kill(collect, log, lambda: len(list(store.glob("*.npz"))), rng)
-            check_store(store, known[store])
-        else:
-            kill([*train, "--steps", "1000000"], log, lambda: newest_checkpoint(run), rng)
-            check_store(run / "episodes", known[run / "episodes"])
-        require(newest_checkpoint(run) >= saved, "the run went back")
-    total = str(newest_checkpoint(run) + 20)
-    subprocess.run([sys.executable, "-m", "planetrun", *train, "--steps", total], check=True)
-    steps = check_logs(run, check_store(run / "episodes", known[run / "episodes"]))
-    episodes = sum(map(len, known.values()))
-    print(f"{args.kills} kills: {episodes} episodes whole, {steps} updates logged once.")
+    rng = random.Random(args.seed)
+    for name, count in (text.split("=") for text in args.kills):
+        (out := args.out / name).mkdir(parents=True)
+        victim, kills = VICTIMS[name](out), 0
+        while kills < int(count):
+            kills += kill(victim, out / "log", rng)
+            victim.check()
+        print(f"{kills} kills of {name}: {victim.finish()}.", flush=True)
 
 
 if __name__ == "__main__":

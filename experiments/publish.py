@@ -3,6 +3,7 @@
 python experiments/publish.py
 """
 
+import collections
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -26,7 +27,7 @@ Runs = dict[str, list[Result]]
 
 def by_task(folder: str, obs: str) -> Runs:
     """One input's results, in the order of published.toml and then of their seeds."""
-    found: Runs = {task: [] for task in PUBLISHED[obs]["DreamerV3"]}
+    found: Runs = {task: [] for scores in PUBLISHED[obs].values() for task in scores}
     for run in results.read(HERE / "results" / folder):
         if run.settings["env.obs"] == obs:
             found[run.settings["env.name"].removeprefix("dm_control/")[:-3]].append(run)
@@ -71,14 +72,43 @@ def table(folder: str, obs: str) -> str:
     return markdown([header, ["---"] * len(header), *rows, last])
 
 
+def by_variant(folder: str) -> str:
+    """A sweep of one env. Where that reports success, the seeds' figures are of success."""
+    variants = collections.defaultdict(list)
+    for run in results.read(HERE / "results" / folder):
+        variants[run.name.split("_")[0]].append(run)
+    rows = []
+    for variant, runs in sorted(variants.items()):
+        scores, form = (
+            [run.final for run in runs],
+            "{:.0f}" if abs(runs[0].final) > 99 else "{:.1f}",
+        )
+        mean = form.format(np.mean(scores))
+        if runs[0].success_rate is not None:
+            scores, form = [run.success_rate for run in runs], "{:.0%}"
+            mean += f", with {np.mean(scores):.0%} success"
+        seeds = [
+            f"{r.settings['seed']}: {form.format(x)}" for r, x in zip(runs, scores, strict=True)
+        ]
+        minutes = f"{max(run.cpu_minutes for run in runs):.1f}"
+        rows.append(
+            [variant, f"{runs[0].settings['train.env_steps']:,}", mean, ", ".join(seeds), minutes]
+        )
+    header = ["Variant", "Steps", "Return", "By seed", "Core-minutes"]
+    return markdown([header, ["---"] * len(header), *rows])
+
+
 def markdown(rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
 
 
 def with_tables(page: str) -> str:
-    """Replaces the table under each `<!-- table: FOLDER INPUT -->` line."""
-    marked = r"(<!-- table: (\S+) (\S+) -->\n)(?:\|.*\n)*"
-    return re.sub(marked, lambda found: found[1] + table(found[2], found[3]), page)
+    """Replaces the table under each `<!-- table: FOLDER [INPUT] -->` line."""
+
+    def filled(found: re.Match[str]) -> str:
+        return found[1] + (table(found[2], found[3]) if found[3] else by_variant(found[2]))
+
+    return re.sub(r"(<!-- table: (\S+) (?:(\w+) )?-->\n)(?:\|.*\n)*", filled, page)
 
 
 def draw(axes: Axes, obs: str) -> None:

@@ -17,6 +17,9 @@ from planetrun.cli import main
 from planetrun.config.settings import LossSettings
 
 TOY = "toy_envs"
+# Plays as an agent or an export does. A batch of envs rounds differently, which can break a tie
+# between two of the planner's candidates the other way.
+ALONE = ["env.workers=1"]
 DOT = ("--env", f"{TOY}:Dot", "--obs", "state")
 QUIET = ["train.summaries=loss"]
 # For tests of processes and files, which the critic would only make slower to start.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from support import QUIET, TESTS, TOY, cli, episodes, json_of, refused, train
+from support import ALONE, QUIET, TESTS, TOY, cli, episodes, json_of, refused, train
 from toy_envs import Dot, Spaces
 
 import planetrun
@@ -35,10 +35,8 @@ def test_an_export_scores_as_the_run_does_without_planetrun(tmp_path, online_run
     cli("export", online_run, "--out", tmp_path / "model")
     command = [sys.executable, "-c", PLAY, tmp_path / "model", *map(str, evaluation_seeds(0, 2))]
     returns = list(map(float, subprocess.check_output(command, cwd=TESTS).split()))
-    expected = json_of("visualize", online_run, "--episodes", 2, "--out", tmp_path / "eval")[
-        "returns"
-    ]
-    assert returns == pytest.approx(expected, abs=0.3)
+    shown = json_of("visualize", online_run, "--episodes", 2, "--out", tmp_path / "eval", set=ALONE)
+    assert returns == pytest.approx(shown["returns"], abs=0.05)
     description = json.loads((tmp_path / "model/planetrun.json").read_text())
     assert (description["format_version"], description["action_repeat"]) == (1, 1)
     assert "other files" in refused("export", online_run, "--out", tmp_path)

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import episodes, json_of, metrics, summaries
+from support import ALONE, episodes, json_of, metrics, summaries
 from toy_envs import Dot
 
 import planetrun
@@ -27,19 +27,21 @@ def test_a_bare_checkpoint_plays_as_visualize_does(tmp_path, online_run):
     shutil.copy(online_run / "config.toml", tmp_path)
     shutil.copytree(online_run / "checkpoints", tmp_path / "checkpoints")
     agent = planetrun.load(tmp_path)
-    expected = json_of("visualize", tmp_path, "--episodes", 2, "--seed", 3)["returns"]
+    expected = json_of("visualize", tmp_path, "--episodes", 2, "--seed", 3, set=ALONE)["returns"]
     assert [play(agent, seed) for seed in evaluation_seeds(3, 2)] == pytest.approx(
         expected, abs=0.05
     )
     assert agent.action_repeat == 1
 
 
-def test_the_best_checkpoint_is_the_best_evaluated_one(online_run):
+def test_the_best_checkpoint_is_the_best_evaluated_one(tmp_path, online_run):
     scores = [row["eval/score"] for row in metrics(online_run) if "eval/score" in row]
     agent = planetrun.load(online_run, checkpoint="best")
     assert len(scores) == len(summaries(online_run)["eval/score"]) == 3
-    assert np.mean([play(agent, seed) for seed in evaluation_seeds(0, 2)]) == pytest.approx(
-        max(scores), abs=0.05
+    best = "visualize", online_run, "--checkpoint=best", "--episodes=2", "--out", tmp_path
+    assert json_of(*best)["mean_return"] == pytest.approx(max(scores), abs=0.01)
+    assert [play(agent, seed) for seed in evaluation_seeds(0, 2)] == pytest.approx(
+        json_of(*best, set=ALONE)["returns"], abs=0.01
     )
 
 

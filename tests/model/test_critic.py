@@ -59,7 +59,7 @@ def test_the_imagined_critic_loss():
     features = critic.roll_out(networks, start, column(1, -2)[None], noise[:1])
     loss, weight = critic.imagined_critic_loss(
         networks,
-        resolve.resolve({"critic": {"discount": 0.8}}),
+        resolve.resolve({"critic": {"discount": 0.8, "pessimism": 1.0}}),
         features,
         tf.constant([0.75, 0.25]),
         noise,
@@ -85,8 +85,8 @@ def test_a_longer_rollout_passes_rewards_back_and_counts_less_after_a_likely_end
     )
     assert features[:, 0, 0].numpy().tolist() == [0, 1, 3]
     assert weight.numpy() == pytest.approx([0.25])
-    last = 3 + 0.4 * 2 * (3 + 3)
-    first = 1 + 0.4 * (0.1 * 2 * (1 + 2) + 0.9 * last)
+    last = 3 + 0.4 * 2.5 * (3 + 3)  # By default, the twins' mean.
+    first = 1 + 0.4 * (0.1 * 2.5 * (1 + 2) + 0.9 * last)
     assert loss.metrics["critic/q_target"].numpy() == pytest.approx(first + last / 2)
 
 
