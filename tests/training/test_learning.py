@@ -14,7 +14,8 @@ def test_the_dot_is_centred_from_pixels(tmp_path):
         f"{TOY}:Dot",
         "--env-steps",
         400,
-        set=["train.update_ratio=2", "train.batch_size=8"],
+        # Two random episodes may leave one end of the line unseen.
+        set=["train.update_ratio=2", "train.batch_size=8", "explore.random_episodes=6"],
     )
     result = json_of("visualize", tmp_path, "--episodes", 6)
     assert result["random_mean_return"] < 10 and result["mean_return"] > 16.5  # 20 is out of reach.
