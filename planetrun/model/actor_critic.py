@@ -51,7 +51,7 @@ class Actor(tf.Module):
         self, maker: Maker, spec: ActionSpec, features: int, critic: CriticSettings
     ) -> None:
         super().__init__()
-        self._spec = spec
+        self._spec, self.discrete = spec, spec.discrete
         outputs = spec.size if spec.discrete else 2 * spec.size
         self.net = MLP(maker, features, critic.hidden_size, outputs, "actor", gain=0.1)
         self.log_temperature = tf.Variable(_FIRST_LOG_TEMPERATURE, name="actor/log_temperature")

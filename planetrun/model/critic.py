@@ -51,8 +51,9 @@ def replay_critic_loss(
     )
     q = networks.q(start, action)
     acting = weights.rows * (1 - batch["terminal"])
-    cost = straying(networks, settings, habit, choice.expected[:, None])[:, 0]
-    return _critic_loss(networks, q, target, weights.transitions, fixed, choice, acting, cost)
+    worth = tf.reduce_mean(networks.q(fixed, choice.expected), 0)
+    worth -= straying(networks, settings, habit, choice.expected[:, None])[:, 0]
+    return _critic_loss(networks, q, target, weights.transitions, choice, worth, acting)
 
 
 def imagined_steps(networks: Networks, settings: Settings, rows: int) -> int:
@@ -103,9 +104,31 @@ def imagined_critic_loss(
     target = losses.lambda_return(reward, settings.discount * alive, value, _LAMBDA)
     weights = weight * tf.math.cumprod(alive, exclusive=True)
     q = networks.q(start, action)
-    cost = straying(networks, settings, habit, choice.expected[:, None])[:, 0]
-    loss = _critic_loss(networks, q, target, weights, start, choice, weights, cost)
+    worth = imagined_worth(networks, settings, start, choice.expected)
+    worth -= straying(networks, settings, habit, choice.expected[:, None])[:, 0]
+    loss = _critic_loss(networks, q, target, weights, choice, worth, weights)
     return loss, weights[-1] * alive[-1]
+
+
+def imagined_worth(
+    networks: Networks, settings: Settings, features: tf.Tensor, action: tf.Tensor
+) -> tf.Tensor:
+    """What the policy climbs `[N]`: Q, or where landmarks are followed, a step of the model first.
+
+    Under a poor policy one action changes Q by less than Q's own error, so the policy stays poor.
+    Tracks show exactly where an action leads. Without them, the policy exploits the model.
+    """
+    world, actor = networks.world, networks.actor
+    direct = tf.reduce_mean(networks.q(features, action), 0)
+    if world.rssm.following is None or actor.discrete:
+        return direct
+    reached = world.rssm.imagine_step(world.rssm.split(features), action).features
+    reward, terminal = world.outcome(reached)
+    then = tf.stop_gradient(actor(reached, tf.zeros_like(action)).mode)
+    ahead = settings.discount * tf.sigmoid(-terminal) * tf.reduce_mean(networks.q(reached, then), 0)
+    if not settings.explore.reward_free:
+        ahead += reward
+    return tf.where(world.rssm.following, ahead, direct)
 
 
 def straying(
@@ -147,18 +170,15 @@ def _critic_loss(
     q: tf.Tensor,
     target: tf.Tensor,
     q_weight: tf.Tensor,
-    features: tf.Tensor,
     choice: Choice,
+    worth: tf.Tensor,
     actor_weight: tf.Tensor,
-    cost: tf.Tensor,
 ) -> CriticLoss:
     target, q_weight, weight = (tf.reshape(x, [-1]) for x in (target, q_weight, actor_weight))
     q_loss = tf.reduce_sum(q_weight * 0.5 * tf.math.squared_difference(q, tf.stop_gradient(target)))
     actor = networks.actor
     temperature = tf.stop_gradient(tf.exp(actor.log_temperature))
-    value = tf.reduce_sum(
-        weight * (tf.reduce_mean(networks.q(features, choice.expected), 0) - cost)
-    )
+    value = tf.reduce_sum(weight * worth)
     entropy, share = tf.reduce_sum(weight * choice.entropy), tf.reduce_sum(weight)
     actor_loss = -value - temperature * entropy
     excess = tf.stop_gradient(entropy - share * actor.target_entropy)

@@ -113,6 +113,11 @@ class RSSM(tf.Module):
         if self.tracks:
             self.tracks.fit(followed)
 
+    @property
+    def following(self) -> tf.Tensor | None:
+        """Whether any camera's tracks are not muted. None if there are no tracks."""
+        return self.tracks.following if self.tracks else None
+
     def split(self, features: tf.Tensor) -> State:
         return State(*tf.split(features, self.sizes, -1))
 

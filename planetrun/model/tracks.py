@@ -48,6 +48,10 @@ class Tracks(tf.Module):
         pairs = count * (count - 1) // 2
         self.strength.assign(np.append(np.tile(each.repeat(count), 4), each.repeat(pairs)))
 
+    @property
+    def following(self) -> tf.Tensor:
+        return tf.reduce_any(self.strength == 1)
+
     def points(self, places: tf.Tensor) -> tf.Tensor:
         """From the first `width` columns of a description."""
         return places / (_PLACE * self.strength[: self.width])

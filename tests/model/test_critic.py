@@ -19,14 +19,18 @@ from planetrun.training.optim.optimizer import Optimizer
 class Actor:
     """Acts by its noise, with an entropy of 2."""
 
-    log_temperature, target_entropy = tf.constant(math.log(0.5)), -1.0
+    log_temperature, target_entropy, discrete = tf.constant(math.log(0.5)), -1.0, False
 
     def __call__(self, features, noise):
         return Choice(noise, 0 * noise, noise, tf.fill([len(noise)], 2.0))
 
 
-def imagine_step(state, action, noise):
-    return State(state.deter + action, noise)
+def imagine_step(state, action, noise=None):
+    return State(state.deter + action, 0 * action if noise is None else noise)
+
+
+def split(features):
+    return State(features[:, :1], features[:, 1:])
 
 
 def twins(first, second):
@@ -41,11 +45,11 @@ def column(*values):
     return tf.constant(values, tf.float32)[:, None]
 
 
-def imagining(*terminal):
+def imagining(*terminal, following=None):
     """The reward is the deterministic part of a state."""
     world = SimpleNamespace(
         behaviour=None,
-        rssm=SimpleNamespace(imagine_step=imagine_step),
+        rssm=SimpleNamespace(imagine_step=imagine_step, split=split, following=following),
         outcome=lambda features: (features[:, 0], tf.constant(terminal, tf.float32)),
     )
     critics = {"actor": Actor(), "q": twins(1, 2), "target_q": twins(3, 2)}
@@ -74,6 +78,29 @@ def test_the_imagined_critic_loss():
     # A mean value of 1.5, and an entropy worth 1, which is 3 above its target.
     assert loss.metrics["critic/actor_loss"].numpy() == pytest.approx(-2.5)
     assert loss.actor.numpy() == pytest.approx(-2.5 + 3 * math.log(0.5))
+
+
+@pytest.mark.parametrize(
+    ("following", "discrete", "free", "value", "slope"),
+    [
+        (True, False, False, 3 + 0.4 * 1.5 * 3, 1 + 0.4 * 1.5),
+        (True, False, True, 0.4 * 1.5 * 3, 0.4 * 1.5),
+        (True, True, False, 1.5 * 8, 1.5),
+        (False, False, False, 1.5 * 8, 1.5),
+        (None, False, False, 1.5 * 8, 1.5),
+    ],
+)
+def test_the_policy_climbs_through_the_model_only_where_landmarks_are_followed(
+    following, discrete, free, value, slope
+):
+    networks, action = imagining(0, following=following), column(2)
+    networks.actor.discrete = discrete
+    settings = resolve.resolve({"critic": {"discount": 0.8}, "explore": {"reward_free": free}})
+    with tf.GradientTape() as tape:
+        tape.watch(action)
+        worth = critic.imagined_worth(networks, settings, tf.constant([[1.0, 5.0]]), action)
+    assert worth.numpy() == pytest.approx([value])
+    assert tape.gradient(worth, action).numpy().item() == pytest.approx(slope)
 
 
 def test_a_longer_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():

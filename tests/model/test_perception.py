@@ -63,6 +63,13 @@ def tracked(marks, followed=(True,)):
     return rssm, rssm.observe(evidence, tf.zeros([1, rows, 1]), tf.zeros([1, rows, 2]))[0]
 
 
+def test_an_rssm_follows_while_any_camera_is_not_muted():
+    rssm = RSSM(Maker(np.random.default_rng(0)), ModelSettings(landmarks=2), 1, 1, cameras=2)
+    for cameras in ([True, True], [False, True], [False, False]):
+        rssm.fit(cameras)
+        assert rssm.following.numpy() == any(cameras)
+
+
 def test_a_track_takes_what_is_seen_and_keeps_what_is_hidden_or_imagined():
     rssm, states = tracked(marks_at([(0.5, -0.2), (0.1, 0.8)], [(0.6, -0.2), None]))
     seen, last = rssm.points(states.features[0]), [[0.6, 0.09], [-0.2, 0.72]]
