@@ -116,7 +116,7 @@ def imagined_worth(
     """What the policy climbs `[N]`: Q, or where landmarks are followed, a step of the model first.
 
     Under a poor policy one action changes Q by less than Q's own error, so the policy stays poor.
-    Tracks show exactly where an action leads. Without them, the policy exploits the model.
+    Tracks show exactly where an action leads. Without them, the model's step is no better a guide.
     """
     world, actor = networks.world, networks.actor
     direct = tf.reduce_mean(networks.q(features, action), 0)
