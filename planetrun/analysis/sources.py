@@ -14,7 +14,6 @@ from planetrun.control import goals
 from planetrun.control.controller import Controller
 from planetrun.data import episode as episode_file
 from planetrun.data import rollout
-from planetrun.envs import make
 from planetrun.envs.workers import Workers
 from planetrun.errors import PlanetrunError
 from planetrun.model.trained import Trained
@@ -53,11 +52,7 @@ def open_source(
         policy = controller = Controller(networks, settings, spec)
     seeds = rollout.evaluation_seeds(seed, count)
     with Workers(settings.env, min(settings.env.workers, count), video=True) as workers:
-        described = workers.describe()
-        make.warn_of_assumed_repeat(settings.env, described.settings)
-        env, units = described.spec, settings.data.action_units
-        acting = spec.in_env(env, settings.env.name, "Use the run's own env.", units).action
-        policy.action_spec = acting
+        acting = policy.action_spec = workers.describe().actions_for(spec, settings)
 
         def played(seeds: list[int]) -> Iterator[tuple[int, Episode]]:
             for index, episode in rollout.play(workers, policy, seeds):

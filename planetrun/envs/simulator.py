@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from planetrun import images
-from planetrun.config.settings import EnvSettings
+from planetrun.config.settings import EnvSettings, Settings
 from planetrun.envs import legacy, make, spaces
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ObservationSpec, Spec
+from planetrun.specs import ActionSpec, ObservationSpec, Spec
 from planetrun.trees import by_key
 
 GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -24,6 +24,12 @@ class Description(NamedTuple):
     settings: EnvSettings  # With `obs`, `action_repeat` and `camera` filled in.
     has_goals: bool
     notes: tuple[str, ...] = ()  # What the user should know of how it was read.
+
+    def actions_for(self, run: Spec, settings: Settings) -> ActionSpec:
+        """How a trained run acts here. It raises an error if the run does not fit this env."""
+        make.warn_of_assumed_repeat(settings.env, self.settings)
+        name, units = str(settings.env.name), settings.data.action_units
+        return run.in_env(self.spec, name, "Use the run's own env.", units).action
 
 
 class Step(NamedTuple):

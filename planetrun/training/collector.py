@@ -10,7 +10,6 @@ from planetrun.config.resolve import Overrides
 from planetrun.control.controller import Controller
 from planetrun.data import collect, rollout
 from planetrun.data.store import Store
-from planetrun.envs import make
 from planetrun.errors import PlanetrunError
 from planetrun.model import checkpoint_files, networks
 from planetrun.model.trained import load_trained
@@ -53,9 +52,5 @@ def collect_with_run(
         )
 
     with collect.start_workers(settings.env, episodes) as workers:
-        described = workers.describe()
-        make.warn_of_assumed_repeat(settings.env, described.settings)
-        env, units = described.spec, settings.data.action_units
-        acting = spec.in_env(env, settings.env.name, "Use the run's own env.", units)
-        controller.action_spec = acting.action
+        controller.action_spec = workers.describe().actions_for(spec, settings)
         return collect.collect(Store(out), workers, settings, episodes, next_policy)

@@ -45,6 +45,15 @@ def test_logs_beside_an_env_that_repeats_actions_get_a_warning(tmp_path, caplog,
     assert ("held for 2 steps of Pendulum-v1" in caplog.text) == warned
 
 
+@pytest.mark.parametrize(("repeat", "warned"), [(None, True), (2, False)])
+def test_a_trained_run_gets_that_warning_where_it_acts(tmp_path, caplog, repeat, warned):
+    given = {"env": {"name": "Pendulum-v1", "obs": "state", "action_repeat": repeat}}
+    settings, _ = inputs.requested_settings(RunDir(tmp_path), given)
+    env = Simulator(settings.env).describe()
+    assert env.actions_for(env.spec, settings) == env.spec.action
+    assert ("held for 2 steps of Pendulum-v1" in caplog.text) == warned
+
+
 @pytest.mark.parametrize(("preset", "repeat"), [("planet", 2), ("fast", None)])
 def test_preset_planet_keeps_the_published_action_repeat(tmp_path, preset, repeat):
     given = {"preset": preset, "env": {"name": "dm_control/walker-walk-v0"}}
