@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from planetrun.data import episode as episode_file
+
 SHOWN = 0, 5, 10, 25, 50
 
 
 def draw(run: Path) -> Figure:
-    episodes = [dict(np.load(path)) for path in sorted((run / "episodes").glob("*.npz"))]
+    episodes = [episode_file.read(path) for path in sorted((run / "episodes").glob("*.npz"))]
     figure = Figure(figsize=(9, 2.7), dpi=110, layout="constrained")
     left, right = figure.subfigures(1, 2, width_ratios=(2, 1))
     rows = left.subplots(2, len(SHOWN), subplot_kw={"xticks": [], "yticks": []})
@@ -25,7 +27,7 @@ def draw(run: Path) -> Figure:
         axes.set_xlabel(f"step {step}")
     curve = right.subplots()
     steps = np.cumsum([len(episode["reward"]) - 1 for episode in episodes])
-    curve.plot(steps, [episode["reward"].sum() for episode in episodes], ".", color="#0072b2", ms=4)
+    curve.plot(steps, list(map(episode_file.score, episodes)), ".", color="#0072b2", ms=4)
     curve.set(xlabel="simulator steps", ylabel="return of each episode")
     curve.spines[["top", "right"]].set_visible(False)
     return figure
