@@ -156,3 +156,14 @@ def assert_same_tensors(first, second, tolerance=0.0):
     assert first.keys() == second.keys()
     for key in first:
         np.testing.assert_allclose(first[key], second[key], tolerance, tolerance, err_msg=key)
+
+
+def folded_inputs(function, *arguments):
+    """How many inputs XLA takes for constants. It compiles again whenever one of those changes."""
+    import tensorflow as tf
+
+    arguments = tf.nest.map_structure(tf.constant, arguments)
+    compiled = tf.function(function, autograph=False, jit_compile=True)
+    entry = compiled.experimental_get_compiler_ir(*arguments)("hlo").partition("\nENTRY")[2]
+    inputs = compiled.get_concrete_function(*arguments).inputs
+    return sum(x.shape.num_elements() > 0 for x in inputs) - entry.count(" parameter(")

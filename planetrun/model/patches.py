@@ -20,17 +20,18 @@ def resize(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
     return tf.einsum("nywc,wx->nyxc", x, images.resize_matrix(x.shape[2], width))
 
 
-def _shifted(frames: tf.Tensor, offsets: tf.Tensor, most: int) -> tf.Tensor:
+def _shifted(frames: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
     """Moves each of B windows of `[B * L, H, W, C]` by its `[B, 2]` rows and columns."""
-    height, width, colours = frames.shape[1:]
+    size, (height, width, colours) = offsets.shape[0], frames.shape[1:]
     rows = tf.clip_by_value(tf.range(height) - offsets[:, :1], 0, height - 1)
-    x = tf.reshape(frames, [offsets.shape[0], -1, height, width * colours])
-    x = tf.reshape(tf.gather(x, rows, axis=2, batch_dims=1), [-1, width * colours])
-    # Columns are sliced, since gathering single pixels takes several times as long.
-    x = tf.concat([x[:, :colours]] * most + [x] + [x[:, -colours:]] * most, 1)
-    lines = x.shape[0] // offsets.shape[0]
-    starts = tf.stack([lines * tf.range(offsets.shape[0]), colours * (most - offsets[:, 1])], 1)
-    x = tf.stack([tf.slice(x, start, [lines, width * colours]) for start in tf.unstack(starts)])
+    columns = tf.clip_by_value(tf.range(width) - offsets[:, 1:], 0, width - 1)
+    x = tf.gather(
+        tf.reshape(frames, [size, -1, height, width * colours]), rows, axis=2, batch_dims=1
+    )
+    # Gathering single pixels is slower, and XLA would compile a slice again for each offset.
+    x = tf.transpose(tf.reshape(x, [size, -1, width * colours]), [0, 2, 1])
+    x = tf.gather(tf.reshape(x, [size, width, -1]), columns, batch_dims=1)
+    x = tf.transpose(tf.reshape(x, [size, width * colours, -1]), [0, 2, 1])
     return tf.reshape(x, frames.shape)
 
 
@@ -83,12 +84,12 @@ class Patches(tf.Module):
         patches = tf.gather(runs, self._order, axis=1)
         return tf.cast(tf.reshape(patches, [-1, self.count * self.width]), tf.float32)
 
-    def prepare_shifted(self, frames: tf.Tensor, offsets: tf.Tensor, most: int) -> tf.Tensor:
-        """Also moves the foreground of each of B windows, by `[B, 2]` pixels of at most `most`."""
+    def prepare_shifted(self, frames: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+        """Also moves the foreground of each of B windows, by `[B, 2]` pixels."""
         size = offsets.shape[0]
         background = tf.repeat(self._to_frames(self.background), size, 0)
         moved, background = (
-            tf.reshape(self._to_patches(_shifted(x, offsets, most)), [size, -1, *self.gain.shape])
+            tf.reshape(self._to_patches(_shifted(x, offsets)), [size, -1, *self.gain.shape])
             for x in (resize(frames, *self._size), background)
         )
         return tf.reshape(moved - background, [-1, *self.gain.shape]) * self.gain

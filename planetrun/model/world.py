@@ -127,7 +127,7 @@ class WorldModel(tf.Module):
                 inputs.append(camera.prepare(frames, tf.concat(dither, 0)))
             elif seeds is not None and shift and not self.encoders:
                 offsets = seeds % (2 * shift + 1) - shift
-                inputs.append(camera.prepare_shifted(frames, offsets, shift))
+                inputs.append(camera.prepare_shifted(frames, offsets))
             else:
                 inputs.append(camera.prepare(frames))
         return inputs + ([self.vectors.prepare(observation)] if self.vectors else [])

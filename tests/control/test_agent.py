@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ALONE, episodes, json_of, metrics, summaries
+from support import ALONE, episodes, folded_inputs, json_of, metrics, summaries
 from toy_envs import Dot
 
 import planetrun
@@ -48,6 +48,13 @@ def test_the_best_checkpoint_is_the_best_evaluated_one(tmp_path, online_run):
 @pytest.mark.parametrize("method", ["policy", "mppi"])
 def test_other_ways_to_act(online_run, method):
     assert 0 < play(planetrun.load(online_run, settings={"planner.method": method}), 0) <= 20
+
+
+def test_another_decision_needs_no_other_program(offline_run, store):
+    _, settings, spec, networks, _ = load_trained(offline_run)
+    controller, episode = Controller(networks, settings, spec), episodes(store)[0]
+    seen = {key: episode[key][:2] for key in spec.observations}
+    assert folded_inputs(controller.decide, seen, episode["action"][:2], controller.initial(2)) == 0
 
 
 def test_a_decision_compiles_under_xla_and_matches(online_run, store, monkeypatch):

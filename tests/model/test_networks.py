@@ -59,7 +59,7 @@ def test_a_shift_moves_each_windows_foreground_and_repeats_the_edge():
     camera, frames = networks(shape=(16, 24, 3)).world.cameras[0], normal(6, 16, 24, 3)
     background = normal(1, 16, 24, 3) * 5
     camera.fit(background)
-    moved = camera.prepare_shifted(frames + background, tf.constant([[1, -2], [0, 0]]), 2)
+    moved = camera.prepare_shifted(frames + background, tf.constant([[1, -2], [0, 0]]))
     padded = np.pad(frames[:3], [(0, 0), (1, 0), (0, 2), (0, 0)], "edge")
     expected = np.concatenate([padded[:, :-1, 2:], frames[3:]]) + background
     np.testing.assert_allclose(camera.restore(moved), expected, atol=1e-4)

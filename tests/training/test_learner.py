@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import BARE, counting_episode, save, train
+from support import BARE, counting_episode, folded_inputs, save, train
 
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
@@ -126,6 +126,13 @@ def test_xla_on_each_of_two_replicas_matches_with_adam_and_the_published_model(r
         "train.epsilon=1",
     )
     assert_same(run(ragged, TWO, *settings, xla=True), run(ragged, ONE, *settings))
+
+
+@pytest.mark.parametrize("codec", [(), ("model.encoder=conv", "model.decoder=conv")])
+def test_another_batch_needs_no_other_program(ragged, codec):
+    settings, spec, sampler = parts(ragged, *EXACT, *codec)
+    step = Learner(settings, spec, Team(ONE, "cpu")).step
+    assert folded_inputs(step, sampler.batch(0), 1.0) == 0
 
 
 def test_every_shape_in_the_update_is_static(ragged):
