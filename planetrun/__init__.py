@@ -91,6 +91,7 @@ def train(
     given = resolve.of_flags(
         {**flags, **flags_of_paths, "seed": seed}, resolve.nest(settings or {})
     )
+    spent, tpu_name = runtime.own_usage().cpu_seconds, "local" if tpu is True else tpu or None
     runtime.import_tensorflow()
     from planetrun.training import setup
 
@@ -99,9 +100,7 @@ def train(
         progress.logging_beside_bars(),
         remote.urls_in_errors(),
     ):
-        setup.train(
-            RunDir(logdir), given, stop, strategy, "local" if tpu is True else tpu or None, profile
-        )
+        setup.train(RunDir(logdir), given, stop, strategy, tpu_name, profile, spent)
     return load(logdir)
 
 

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from support import DOT, QUIET, TESTS, TOY, assert_same_tensors, metrics, saved_tensors, train
@@ -42,6 +43,13 @@ def test_a_script_trains_as_the_command_does_and_keeps_its_global_state(tmp_path
     flags = (*DOT, "--env-steps", 80, "--seed", 3)
     train(tmp_path / "command", *flags, set=[*QUIET, "train.eval_every=0"])
     assert_same_tensors(saved_tensors(tmp_path / "script"), saved_tensors(tmp_path / "command"))
+
+
+def test_what_the_caller_spent_before_is_not_counted_as_the_runs(tmp_path, store, monkeypatch):
+    clock = time.process_time
+    monkeypatch.setattr(time, "process_time", lambda: clock() + 60 * 1000)
+    planetrun.train(tmp_path, data=store, obs="state", preset="debug", steps=2)
+    assert 0 < metrics(tmp_path)[-1]["usage/cpu_minutes"] < 1000
 
 
 def test_ctrl_c_saves_and_then_reaches_the_caller(tmp_path, store, monkeypatch, request):

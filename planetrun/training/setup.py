@@ -20,6 +20,7 @@ from planetrun.errors import PlanetrunError, is_full_disk
 from planetrun.model.networks import Mirror
 from planetrun.model.objectives import noise_shapes
 from planetrun.rundir import RunDir
+from planetrun.runtime import Usage
 from planetrun.specs import Spec
 from planetrun.training import inputs, loop
 from planetrun.training.actor import Actor, NoActor
@@ -40,8 +41,13 @@ def train(
     strategy: str = "auto",
     tpu: str | None = None,
     profile: bool = False,
+    others_cpu: float = 0.0,
 ) -> None:
-    """Trains until the totals are reached, or `stop` is set."""
+    """Trains until the totals are reached, or `stop` is set.
+
+    Args:
+        others_cpu: The seconds that this process has spent on other work, which are not the run's.
+    """
     settings, saved = inputs.requested_settings(run, given)
     team = make_team(strategy, tpu, settings.train)
     logging.info("%s", team.describe(settings.train))
@@ -49,7 +55,7 @@ def train(
     try:
         with contextlib.ExitStack() as stack:
             if team.is_chief:
-                _lead(run, settings, saved, team, profile, stop, stack)
+                _lead(run, settings, saved, team, profile, others_cpu, stop, stack)
             else:
                 _follow(run, team, stop, stack)
     except tf.errors.OpError as error:
@@ -62,6 +68,7 @@ def _lead(
     saved: Spec | None,
     team: Team,
     profile: bool,
+    others_cpu: float,
     stop: threading.Event,
     stack: contextlib.ExitStack,
 ) -> None:
@@ -110,9 +117,12 @@ def _lead(
     stack.callback(writer.close)
     stack.callback(actor.close)
     stack.enter_context(stall_warnings(lambda: counters.step, settings.train.stall_seconds))
-    reporter = Reporter(
-        settings, counters, replay, probes, writer, clock, lambda: envs.usage if envs else ()
-    )
+    earlier_cpu = counters.cpu_seconds - others_cpu
+
+    def more_usage() -> list[Usage]:
+        return [Usage(earlier_cpu, 0.0), *(envs.usage if envs else ())]
+
+    reporter = Reporter(settings, counters, replay, probes, writer, clock, more_usage)
     chief = loop.Loop(
         counters, Budget(settings), replay, learner, actor, reporter, checkpoints, team, stop
     )

@@ -23,7 +23,7 @@ class Reporter:
     """Reports a row for each evaluation, every `train.log_every` updates, and at the end.
 
     Args:
-        env_usage: Gives what each env worker has used.
+        more_usage: Gives what to add to this process's: for env workers, and earlier commands.
     """
 
     def __init__(
@@ -34,11 +34,11 @@ class Reporter:
         probes: Probes,
         writer: Writer,
         clock: Clock,
-        env_usage: Callable[[], Sequence[Usage]],
+        more_usage: Callable[[], Sequence[Usage]],
     ) -> None:
         self._settings, self._counters, self._replay = settings, counters, replay
         self._probes, self._writer, self._clock = probes, writer, clock
-        self._env_usage, self._earlier_cpu = env_usage, counters.cpu_seconds
+        self._more_usage = more_usage
         self._first_step, self._budget = counters.step, Budget(settings)
         self._evaluation: Episode | None = None
         self._score, self._written = "", 0.0
@@ -123,8 +123,7 @@ class Reporter:
         self._counters.cpu_seconds = self._usage().cpu_seconds
 
     def _usage(self) -> Usage:
-        """Of the trainer and its envs together. CPU time includes the run's earlier commands."""
-        parts = [own_usage(), Usage(self._earlier_cpu, 0.0), *self._env_usage()]
+        parts = [own_usage(), *self._more_usage()]
         return Usage(*map(sum, zip(*parts, strict=True)))
 
 
