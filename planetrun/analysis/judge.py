@@ -21,6 +21,8 @@ from planetrun.specs import Spec
 
 # Of a trusted policy's episodes, no more leave the data.
 _MOST_LEAVING = 0.25
+# A model that cannot follow its own logs drifts to what they mostly show, and its ensemble agrees.
+_LEAST_FIT = 0.7
 
 
 class _Scripted:
@@ -49,19 +51,20 @@ def judge(trained: Trained, names: Sequence[str], data: Path | None, count: int)
 
 
 def verdict(dream: Dream, spec: Spec, policy: rollout.Policy | None, count: int) -> dict[str, Any]:
-    """Where a policy is not trusted, each step after it left the data pays the lowest reward."""
+    """Where a policy often leaves the data, each step after that pays the lowest reward."""
     # The model follows its means, so a start that is used again would only narrow the interval.
     starts = list(range(min(count, dream.starts)))
     groups = [[start] for start in starts] if isinstance(policy, _Scripted) else [starts]
     played = [_play(dream, spec, policy, group) for group in groups]
     believed, guarded, left = (np.concatenate(part) for part in zip(*played, strict=True))
-    trusted = bool(dream.can_doubt and left.mean() <= _MOST_LEAVING)
-    score = intervals.estimate([list(believed if trusted else guarded)]) if spec.reward else None
+    stays = bool(dream.can_doubt and left.mean() <= _MOST_LEAVING)
+    score = intervals.estimate([list(believed if stays else guarded)]) if spec.reward else None
     return {
         "predicted_return": score and score.value,
         "interval": [score.low, score.high] if score and score.low is not None else None,
-        "trusted": trusted,
+        "trusted": stays and (dream.replay_fit is None or dream.replay_fit >= _LEAST_FIT),
         "left_the_data": float(left.mean()) if dream.can_doubt else None,
+        "replay_fit": dream.replay_fit,
         "episodes": len(starts),
     }
 
@@ -78,13 +81,23 @@ def sentence(found: Mapping[str, Any]) -> str:
         score = f"predicted return {report.number(found['predicted_return'])}"
     if found["interval"]:
         score += " (95% interval {} to {})".format(*map(report.number, found["interval"]))
+    return f"{score}. {'Trusted' if found['trusted'] else 'Not trusted'}: {reason(found)}."
+
+
+def reason(found: Mapping[str, Any]) -> str:
+    """Why a verdict trusts, or does not."""
     if found["left_the_data"] is None:
-        return f"{score}. Not trusted: this run's model cannot tell where its data ends."
+        return "this run's model cannot tell where its data ends"
     share = f"{found['left_the_data']:.0%} of {found['episodes']} imagined episodes left the data"
     if found["trusted"]:
-        return f"{score}. Trusted: {share}."
-    guard = ", and got its lowest reward from there on" * (found["predicted_return"] is not None)
-    return f"{score}. Not trusted: {share}{guard}."
+        return share
+    if found["left_the_data"] > _MOST_LEAVING:
+        rewarded = found["predicted_return"] is not None
+        return share + ", and got its lowest reward from there on" * rewarded
+    return (
+        f"given the logs' own actions, the model foresees only {max(0, found['replay_fit']):.0%} "
+        "of how their rewards vary, so the real return may be far lower"
+    )
 
 
 def _policy(name: str, spec: Spec) -> rollout.Policy | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planetrun import files, folders, remote
-from planetrun.analysis import appraisal, intervals, moments, report, sources, unrecorded
+from planetrun.analysis import appraisal, intervals, judge, moments, report, sources, unrecorded
 from planetrun.data import episode as episode_file
 from planetrun.errors import PlanetrunError
 from planetrun.model.forecast import CONTEXT, HORIZON, Forecast
@@ -86,6 +86,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         trained.run,
         trained.settings,
         result=result,
+        reason=result["policy"] and judge.reason(result["policy"]),
         source=source.description,
         score=score,
         random=random,

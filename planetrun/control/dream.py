@@ -20,6 +20,8 @@ _SMOOTHING, _MOST_SURPRISE = 0.25, 5.0
 _LIMITS = (10.0, 2.0)
 # The entropy of actions in -1..1 that vary by 0.2, or of two equally likely choices.
 _NARROW = 0.7
+# Of the reward scale. Errors this small do not count against a model if the rewards hardly vary.
+_SLIGHT = 0.05
 
 
 class Belief(NamedTuple):
@@ -45,6 +47,9 @@ class Dream:
     Attributes:
         length: The decisions after which an episode is cut, which is the longest stored one.
         least_reward: The lowest in the episodes or, if they have none, that the run can have seen.
+        replay_fit: How well the model foresees the episodes' rewards from their first observation
+            and their actions: 1 if exactly, and 0 if no better than their mean does. None without
+            rewards.
     """
 
     def __init__(self, networks: Networks, spec: Spec, episodes: Sequence[Episode]) -> None:
@@ -63,6 +68,8 @@ class Dream:
             self._heed = float(np.exp(min(0, _NARROW - entropy)))
         self._begin = tf.function(self._traced_begin, autograph=False, reduce_retracing=True)
         self._step = tf.function(self._traced_step, autograph=False, reduce_retracing=True)
+        rewarded = spec.reward and all("reward" in episode for episode in episodes)
+        self.replay_fit = self._replay(episodes) if rewarded else None
 
     def reset(self, starts: Sequence[int]) -> tuple[Belief, dict[str, np.ndarray]]:
         """Shows the first observations of some episodes, as they were stored."""
@@ -77,6 +84,25 @@ class Dream:
         return belief, Outcome(
             observation, reward, terminal, np.where(self.can_doubt, uncertainty, np.nan)
         )
+
+    def _replay(self, episodes: Sequence[Episode]) -> float:
+        world = self._networks.world
+        actions = np.zeros((self.length, self.starts, self._spec.action.size), np.float32)
+        paid = np.ma.masked_array(np.zeros(actions.shape[:2]), mask=True)
+        for number, episode in enumerate(episodes):
+            steps = len(episode["action"]) - 1
+            actions[:steps, number] = self._spec.action.encode(episode["action"][1:])
+            paid[:steps, number] = episode["reward"][1:] / world.reward_scale.numpy()
+
+        @tf.function(autograph=False)
+        def step(state: State, action: tf.Tensor) -> tuple[State, tf.Tensor]:
+            state = world.rssm.imagine_step(state, action)
+            return state, world.outcome(state.features)[0]
+
+        state, foreseen = self._begin(self._first).state, np.zeros(paid.shape)
+        for time, action in enumerate(actions):
+            state, foreseen[time] = step(state, action)
+        return explained(foreseen, paid)
 
     def _traced_begin(self, observation: Mapping[str, tf.Tensor]) -> Belief:
         world = self._networks.world
@@ -113,6 +139,11 @@ class Dream:
         reward *= world.reward_scale * float(self._spec.reward)
         after = Belief(state, seen, belief.seen, tf.ones_like(belief.moved), doubts)
         return after, observation, reward, terminal > 0
+
+
+def explained(foreseen: np.ndarray, paid: np.ma.MaskedArray) -> float:
+    """The share of the rewards' variance that was foreseen."""
+    return float(1 - np.mean((paid - foreseen) ** 2) / (paid.var() + _SLIGHT**2))
 
 
 def _surprise(behaviour: Behaviour, belief: Belief, action: tf.Tensor) -> tf.Tensor:

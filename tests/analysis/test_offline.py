@@ -27,8 +27,9 @@ from toy_envs import Dot, Spaces, centre
 
 import planetrun
 from planetrun import images
-from planetrun.analysis import appraisal, sources
+from planetrun.analysis import appraisal, judge, sources
 from planetrun.config.settings import EnvSettings
+from planetrun.control import dream
 from planetrun.envs import forms
 from planetrun.envs.simulator import Simulator
 from planetrun.rundir import RunDir
@@ -91,6 +92,22 @@ def test_logs_of_mixed_quality_let_judge_trust_and_rank_what_they_never_did(tmp_
     assert good["trusted"] and poor["trusted"]
     assert good["predicted_return"] == pytest.approx(EXPERT, abs=1.5)
     assert poor["predicted_return"] < 10  # It really gets about 6.
+
+
+def test_a_model_that_misses_its_logs_rewards_is_not_trusted(tmp_path, copier, demos):
+    for number, episode in enumerate(episodes(demos)):
+        save(tmp_path, f"{number}", episode | {"reward": episode["reward"] * (number % 2)})
+    flags = f"--policy={TOY}:centre", "--episodes", 2, "--data", tmp_path
+    (found,) = json_of("judge", copier, *flags)["policies"]
+    assert found["left_the_data"] == 0 and found["replay_fit"] < 0 and not found["trusted"]
+    assert "Not trusted: given the logs' own actions" in judge.sentence(found)
+
+
+def test_the_fit_leaves_out_ended_episodes_and_forgives_slight_errors():
+    paid = np.ma.masked_invalid([[0.0, 2], [10, 12], [16, np.nan]])
+    fits = [dream.explained(x, paid) for x in (paid.filled(99), np.full((3, 2), 8.0))]
+    assert fits == pytest.approx([1, 0], abs=0.005)
+    assert dream.explained(np.full((3, 2), 1.01), np.ma.ones((3, 2))) == pytest.approx(0.96)
 
 
 def test_a_model_that_cannot_doubt_is_not_trusted():
