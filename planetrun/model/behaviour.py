@@ -40,6 +40,11 @@ class Mixture(NamedTuple):
         variance = tf.reduce_sum(share * (tf.square(self.std) + tf.square(offset)), 1)
         return 0.5 * tf.reduce_mean(tf.math.log(variance / _LEAST_STD**2), -1)
 
+    def purpose(self) -> tf.Tensor:
+        """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
+        signal = tf.reduce_mean(tf.square(self.usual()), -1) / _LEAST_STD**2
+        return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
+
     def usual(self) -> tf.Tensor:
         """`[N, A]`: the mean of the peaks that overlap the heaviest, and not of separate ways."""
         share, variance = tf.exp(self.log_share), tf.square(self.std)
@@ -69,6 +74,12 @@ class Choices(NamedTuple):
 
     def entropy(self) -> tf.Tensor:
         return self.surprise(tf.exp(tf.concat(self.log_chances, -1))[:, None])[:, 0]
+
+    def purpose(self) -> tf.Tensor:
+        # The chance that two draws agree, above that for even odds.
+        agree = [tf.reduce_sum(tf.exp(2 * part), -1) for part in self.log_chances]
+        even = [1 / max(2, part.shape[-1]) for part in self.log_chances]
+        return tf.reduce_mean([(x - y) / (1 - y) for x, y in zip(agree, even, strict=True)], 0)
 
     def usual(self) -> tf.Tensor:
         return self._best(tf.concat(self.log_chances, -1))

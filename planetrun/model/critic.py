@@ -15,6 +15,8 @@ from planetrun.model.rssm import State
 
 # The cost of a unit of disagreement, beside that of a nat of surprise.
 _DOUBT = 0.3
+# The same for a squared distance from the usual action, where the logged ones are half noise.
+_FIRMNESS = 100.0
 # How far a rollout's own later rewards count, against Q's estimate of them.
 _LAMBDA = 0.9
 
@@ -138,9 +140,11 @@ def straying(
     if habit is None or networks.world.behaviour is None:
         return tf.zeros_like(actions[:, :, 0])
     caution = networks.world.behaviour.caution
-    # Where the logs never tried anything else, nothing can be known of what else would be better.
-    variety = 1 - caution * tf.exp(-2 * habit.entropy())[:, None]
-    return settings.critic.caution * caution * habit.surprise(actions) / (variety**2 + 0.01)
+    # Where the logs act with a purpose, the model credits their success to whatever is done there.
+    purpose = caution * habit.purpose()[:, None]
+    firmness = _FIRMNESS * purpose**2 / ((1 - purpose) ** 2 + 0.01)
+    departure = tf.reduce_mean(tf.square(actions - habit.usual()[:, None]), -1)
+    return settings.critic.caution * caution * (habit.surprise(actions) + firmness * departure)
 
 
 def doubt(networks: Networks, settings: Settings) -> tf.Tensor | float:
