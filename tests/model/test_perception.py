@@ -1,13 +1,14 @@
 """Landmarks and their tracks, the limit on clutter, and the model of logged behaviour."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from planetrun.config.settings import ModelSettings
-from planetrun.model import objectives
+from planetrun.config.settings import ModelSettings, Settings
+from planetrun.model import critic, objectives
 from planetrun.model.behaviour import Choices, Mixture
 from planetrun.model.landmarks import Finder, Landmarks, Marks
 from planetrun.model.layers import Maker
@@ -169,3 +170,26 @@ def test_surprise_is_in_nats_above_the_least():
     found = choices.surprise(choices.usual()[:, None])
     assert found.numpy() == pytest.approx(-math.log(0.75 * 0.9) / 2)
     assert set(np.sum(choices.alternatives(tf.constant([0, 1])), -1).ravel()) == {2}
+
+
+def test_purpose_is_the_share_of_an_action_that_is_not_noise():
+    habits = [
+        *(
+            mixture([1.0], [mean], std)
+            for mean, std in [(0.0, 0.1), (0.7, 0.1), (0.7, 0.3), (0.0, 0.5)]
+        ),
+        *(Choices((tf.math.log([chances]),)) for chances in ([0.9, 0.1], [1 / 3] * 3)),
+    ]
+    found = [float(habit.purpose()[0]) for habit in habits]
+    assert found == pytest.approx([1, 1, 0.5 / 0.58, 0.04, 0.64, 0], abs=1e-5)
+
+
+def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
+    networks = SimpleNamespace(world=SimpleNamespace(behaviour=SimpleNamespace(caution=1.0)))
+
+    def cost_of_leaving(mean):
+        habit, actions = mixture([1.0], [mean], 0.35), tf.constant([[[mean], [mean - 0.5]]])
+        return np.diff(critic.straying(networks, Settings(), habit, actions)).item()
+
+    # In units of the largest reward, of which Q holds up to 50.
+    assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
