@@ -42,7 +42,9 @@ class Mixture(NamedTuple):
 
     def purpose(self) -> tf.Tensor:
         """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
-        signal = tf.reduce_mean(tf.square(self.usual()), -1) / _LEAST_STD**2
+        # Not `usual`: noise that is fitted with several peaks has a heaviest one too.
+        mean = tf.reduce_sum(tf.exp(self.log_share)[:, :, None] * self.mean, 1)
+        signal = tf.reduce_mean(tf.square(mean), -1) / _LEAST_STD**2
         return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
 
     def usual(self) -> tf.Tensor:

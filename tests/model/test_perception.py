@@ -182,6 +182,7 @@ def test_purpose_is_the_share_of_an_action_that_is_not_noise():
     ]
     found = [float(habit.purpose()[0]) for habit in habits]
     assert found == pytest.approx([1, 1, 0.5 / 0.58, 0.04, 0.64, 0], abs=1e-5)
+    assert mixture([0.5, 0.5], [-0.7, 0.7], 0.1).purpose()[0].numpy() == pytest.approx(0.02)
 
 
 def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
