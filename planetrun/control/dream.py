@@ -1,5 +1,6 @@
 """Episodes that the model imagines, from the starts of stored ones."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -47,9 +48,6 @@ class Dream:
     Attributes:
         length: The decisions after which an episode is cut, which is the longest stored one.
         least_reward: The lowest in the episodes or, if they have none, that the run can have seen.
-        replay_fit: How well the model foresees the episodes' rewards from their first observation
-            and their actions: 1 if exactly, and 0 if no better than their mean does. None without
-            rewards.
     """
 
     def __init__(self, networks: Networks, spec: Spec, episodes: Sequence[Episode]) -> None:
@@ -68,8 +66,7 @@ class Dream:
             self._heed = float(np.exp(min(0, _NARROW - entropy)))
         self._begin = tf.function(self._traced_begin, autograph=False, reduce_retracing=True)
         self._step = tf.function(self._traced_step, autograph=False, reduce_retracing=True)
-        rewarded = spec.reward and all("reward" in episode for episode in episodes)
-        self.replay_fit = self._replay(episodes) if rewarded else None
+        self._episodes = episodes
 
     def reset(self, starts: Sequence[int]) -> tuple[Belief, dict[str, np.ndarray]]:
         """Shows the first observations of some episodes, as they were stored."""
@@ -85,8 +82,15 @@ class Dream:
             observation, reward, terminal, np.where(self.can_doubt, uncertainty, np.nan)
         )
 
-    def _replay(self, episodes: Sequence[Episode]) -> float:
-        world = self._networks.world
+    @functools.cached_property
+    def replay_fit(self) -> float | None:
+        """How well the episodes' rewards are foreseen from their first observation and actions.
+
+        It is 1 if exactly, 0 if no better than their mean does, and None without rewards.
+        """
+        world, episodes = self._networks.world, self._episodes
+        if not (self._spec.reward and all("reward" in episode for episode in episodes)):
+            return None
         actions = np.zeros((self.length, self.starts, self._spec.action.size), np.float32)
         paid = np.ma.masked_array(np.zeros(actions.shape[:2]), mask=True)
         for number, episode in enumerate(episodes):

@@ -36,15 +36,14 @@ class Mixture(NamedTuple):
     def entropy(self) -> tf.Tensor:
         """`[N]`, for each dimension of a Gaussian with the same variance, above the least."""
         share = tf.exp(self.log_share)[:, :, None]
-        offset = self.mean - tf.reduce_sum(share * self.mean, 1, keepdims=True)
+        offset = self.mean - self._centre()[:, None]
         variance = tf.reduce_sum(share * (tf.square(self.std) + tf.square(offset)), 1)
         return 0.5 * tf.reduce_mean(tf.math.log(variance / _LEAST_STD**2), -1)
 
     def purpose(self) -> tf.Tensor:
         """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
         # Not `usual`: noise that is fitted with several peaks has a heaviest one too.
-        mean = tf.reduce_sum(tf.exp(self.log_share)[:, :, None] * self.mean, 1)
-        signal = tf.reduce_mean(tf.square(mean), -1) / _LEAST_STD**2
+        signal = tf.reduce_mean(tf.square(self._centre()), -1) / _LEAST_STD**2
         return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
 
     def usual(self) -> tf.Tensor:
@@ -62,6 +61,9 @@ class Mixture(NamedTuple):
         step = self.std * tf.random.stateless_normal(self.mean.shape[1:], seed)
         actions = tf.concat([self.mean, self.mean + step, self.mean - step], 1)
         return tf.clip_by_value(actions, -1.0, 1.0)
+
+    def _centre(self) -> tf.Tensor:
+        return tf.reduce_sum(tf.exp(self.log_share)[:, :, None] * self.mean, 1)
 
 
 class Choices(NamedTuple):
