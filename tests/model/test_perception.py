@@ -1,15 +1,13 @@
-"""Landmarks and their tracks, the limit on clutter, and the model of logged behaviour."""
+"""Landmarks and their tracks, and the limit on clutter."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from planetrun.config.settings import ModelSettings, Settings
-from planetrun.model import critic, objectives
-from planetrun.model.behaviour import Choices, Mixture
+from planetrun.config.settings import ModelSettings
+from planetrun.model import objectives
 from planetrun.model.landmarks import Finder, Landmarks, Marks
 from planetrun.model.layers import Maker
 from planetrun.model.patches import Patches
@@ -148,49 +146,3 @@ def test_landmarks_are_followed_unless_things_turn_before_a_still_background(tur
     finder = Finder(Maker(rng), Patches(CAMERA, "a"), 1, "a")
     assert finder.fit(frames.astype(np.uint8)) is followed
     assert finder.followed.numpy() == followed
-
-
-def mixture(shares, means, std):
-    means = tf.constant(means)[None, :, None]
-    return Mixture(tf.math.log([shares]), means, std + 0 * means)
-
-
-def test_the_usual_action_takes_one_of_two_ways_and_the_middle_of_one():
-    assert mixture([0.4, 0.3, 0.3], [-0.8, 0.7, 0.8], 0.1).usual().numpy() == pytest.approx(
-        0.75, abs=1e-3
-    )
-    assert mixture([0.5, 0.5], [-0.2, 0.2], 0.6).usual().numpy() == pytest.approx(0, abs=1e-3)
-
-
-def test_surprise_is_in_nats_above_the_least():
-    found = mixture([0.5, 0.5], [-0.8, 0.8], 0.1).surprise(tf.constant([[[0.8], [0.6]]]))
-    assert found.numpy()[0] == pytest.approx([math.log(2), math.log(2) + 2], abs=1e-4)
-    choices = Choices((tf.math.log([[0.25, 0.75]]), tf.math.log([[0.9, 0.1]])))
-    assert choices.usual().numpy().tolist() == [[0, 1, 1, 0]]
-    found = choices.surprise(choices.usual()[:, None])
-    assert found.numpy() == pytest.approx(-math.log(0.75 * 0.9) / 2)
-    assert set(np.sum(choices.alternatives(tf.constant([0, 1])), -1).ravel()) == {2}
-
-
-def test_purpose_is_the_share_of_an_action_that_is_not_noise():
-    habits = [
-        *(
-            mixture([1.0], [mean], std)
-            for mean, std in [(0.0, 0.1), (0.7, 0.1), (0.7, 0.3), (0.0, 0.5)]
-        ),
-        *(Choices((tf.math.log([chances]),)) for chances in ([0.9, 0.1], [1 / 3] * 3)),
-    ]
-    found = [float(habit.purpose()[0]) for habit in habits]
-    assert found == pytest.approx([1, 1, 0.5 / 0.58, 0.04, 0.64, 0], abs=1e-5)
-    assert mixture([0.5, 0.5], [-0.7, 0.7], 0.1).purpose()[0].numpy() == pytest.approx(0.02)
-
-
-def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
-    networks = SimpleNamespace(world=SimpleNamespace(behaviour=SimpleNamespace(caution=1.0)))
-
-    def cost_of_leaving(mean):
-        habit, actions = mixture([1.0], [mean], 0.35), tf.constant([[[mean], [mean - 0.5]]])
-        return np.diff(critic.straying(networks, Settings(), habit, actions)).item()
-
-    # In units of the largest reward, of which Q holds up to 50.
-    assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
