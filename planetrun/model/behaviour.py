@@ -15,8 +15,8 @@ from planetrun.specs import ActionSpec
 _PEAKS = 5
 # With actions in -1..1. Without a floor, all effort would go to the actions that never vary.
 _LEAST_STD = 0.1
-# The entropy, in nats for each dimension, below which a still view settles the action.
-_SETTLED = 0.3
+# Nats for each dimension, which motion must take off the doubt before it is relied on.
+_WORTH_OF_MOTION = 0.3
 
 
 class Mixture(NamedTuple):
@@ -129,7 +129,7 @@ class Behaviour(tf.Module):
     def habit(self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor) -> Habit:
         """For acting. It heeds motion only where a still view leaves the action in doubt."""
         still, moving = (self(embedding, before, x) for x in (tf.zeros_like(known), known))
-        needed = still.entropy() > _SETTLED
+        needed = still.entropy() - moving.entropy() > _WORTH_OF_MOTION
 
         def pick(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
             return tf.where(tf.reshape(needed, [-1] + [1] * (first.shape.rank - 1)), second, first)

@@ -58,10 +58,10 @@ def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
     assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
 
 
-@pytest.mark.parametrize(("std", "expected"), [(0.11, 0.2), (0.5, 0.6)])
-def test_motion_is_heeded_wherever_a_still_view_is_in_doubt_however_little_it_helps(std, expected):
+@pytest.mark.parametrize(("std", "expected"), [(0.45, 0.2), (0.2, 0.6)])
+def test_motion_is_heeded_only_where_it_settles_much_of_the_doubt(std, expected):
     def views(embedding, before, known):
-        return mixture([1.0], [0.6], 0.95 * std) if known[0] else mixture([1.0], [0.2], std)
+        return mixture([1.0], [0.6], std) if known[0] else mixture([1.0], [0.2], 0.5)
 
     habit = Behaviour.habit(views, None, None, tf.constant([True]))
     assert habit.usual().numpy() == pytest.approx(expected)
