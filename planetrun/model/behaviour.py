@@ -15,8 +15,10 @@ from planetrun.specs import ActionSpec
 _PEAKS = 5
 # With actions in -1..1. Without a floor, all effort would go to the actions that never vary.
 _LEAST_STD = 0.1
-# Nats for each dimension, which motion must take off the doubt before it is relied on.
-_WORTH_OF_MOTION = 0.3
+# Nats for each dimension, which leave an action in doubt.
+_DOUBT = 0.3
+# Random logs show up to this much purpose, since a network fits some of their noise.
+_FITTED_NOISE = 0.2
 
 
 class Mixture(NamedTuple):
@@ -127,9 +129,13 @@ class Behaviour(tf.Module):
         return Mixture(tf.nn.log_softmax(share[:, :, 0]), mean, _LEAST_STD + tf.sigmoid(std))
 
     def habit(self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor) -> Habit:
-        """For acting. It heeds motion only where a still view leaves the action in doubt."""
+        """For acting. It heeds motion only where a still view leaves the action in doubt.
+
+        Where the logs seem aimless, motion must also settle that doubt, as it fits more noise.
+        """
         still, moving = (self(embedding, before, x) for x in (tf.zeros_like(known), known))
-        needed = still.entropy() - moving.entropy() > _WORTH_OF_MOTION
+        aimless = still.purpose() <= _FITTED_NOISE
+        needed = still.entropy() - tf.where(aimless, moving.entropy(), 0.0) > _DOUBT
 
         def pick(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
             return tf.where(tf.reshape(needed, [-1] + [1] * (first.shape.rank - 1)), second, first)

@@ -58,10 +58,19 @@ def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
     assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
 
 
-@pytest.mark.parametrize(("std", "expected"), [(0.45, 0.2), (0.2, 0.6)])
-def test_motion_is_heeded_only_where_it_settles_much_of_the_doubt(std, expected):
+@pytest.mark.parametrize(
+    ("still", "moving_std", "expected"),
+    [
+        pytest.param((0.2, 0.5), 0.45, 0.2, id="aimless, and motion settles little"),
+        pytest.param((0.2, 0.5), 0.2, 0.6, id="aimless, and motion settles much"),
+        pytest.param((0.4, 0.5), 0.45, 0.6, id="purposeful, and in doubt"),
+        pytest.param((0.4, 0.12), 0.1, 0.4, id="sure without motion"),
+    ],
+)
+def test_motion_is_heeded_only_where_a_still_view_is_in_doubt(still, moving_std, expected):
     def views(embedding, before, known):
-        return mixture([1.0], [0.6], std) if known[0] else mixture([1.0], [0.2], 0.5)
+        mean, std = (0.6, moving_std) if known[0] else still
+        return mixture([1.0], [mean], std)
 
     habit = Behaviour.habit(views, None, None, tf.constant([True]))
     assert habit.usual().numpy() == pytest.approx(expected)
