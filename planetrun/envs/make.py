@@ -16,7 +16,7 @@ from absl import logging
 
 from planetrun.config.settings import EnvSettings
 from planetrun.envs import gl
-from planetrun.envs.rendering import FastRendering
+from planetrun.envs.rendering import FastRendering, cheapen_video
 from planetrun.errors import PlanetrunError, missing_extra
 
 # By the start of the name. The dm_control tasks have PlaNet's values, except for walker.
@@ -80,7 +80,12 @@ def make(settings: EnvSettings, render: bool) -> gym.Env:
             # From 0.26 on, when `seed` was removed, it takes the render mode here.
             mode = {"render_mode": "rgb_array"} if render and not hasattr(old.Env, "seed") else {}
             return old.make(name, **(mode | settings.kwargs))
-    return _make_registered(name, settings, render)
+    env = _make_registered(name, settings, render)
+    # A user's own env might compute its state from frames.
+    known = module in ("", "gymnasium_robotics")
+    if known and render and settings.obs == "state" and settings.render == "fast":
+        cheapen_video(env, max(settings.image_size or (64, 64)))
+    return env
 
 
 def _import_user_module(module: str, render: bool) -> Any:

@@ -1,4 +1,4 @@
-"""`env.render=fast`: cheap frames of dm_control."""
+"""`env.render=fast`: cheap frames of dm_control, and cheap videos of Gymnasium's MuJoCo envs."""
 
 import importlib
 from typing import Any
@@ -49,6 +49,21 @@ class FastRendering(gym.Wrapper):
         textured = 2 * (plain - camera.render(render_flag_overrides=_PLAIN).mean())
         _set_textures(physics, textures)
         return float(np.clip(1 + (lit - plain) / max(textured, 1), 1, 2))
+
+
+def cheapen_video(env: gym.Env, side: int) -> None:
+    """Call it before the first frame, and only if no model sees the frames.
+
+    An agent that had learned from these would misread the env's own, which `act` is given.
+    """
+    # A maze or a kitchen holds the env that draws.
+    for part in (env.unwrapped, *vars(env.unwrapped).values()):
+        if renderer := getattr(part, "mujoco_renderer", None):
+            model = renderer.model
+            model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+            model.mat_reflectance[:] = model.light_castshadow[:] = 0
+            shrink = max(1, min(renderer.width, renderer.height) // (2 * side))
+            renderer.width, renderer.height = renderer.width // shrink, renderer.height // shrink
 
 
 def _coarse_camera(physics: Any, view: dict[str, int], shadow_map: int) -> Any:

@@ -105,6 +105,18 @@ def test_the_quadruped_is_seen_from_the_usual_camera_and_escapes_without_gl(open
     assert "rangefinder" in first_step("dm_control/quadruped-escape-v0", "state")[0]
 
 
+@pytest.mark.parametrize("name", ["Hopper-v5", "PointMaze_UMaze-v3"])
+def test_gymnasiums_mujoco_is_drawn_cheaply_only_where_no_model_sees_it(name, opengl):
+    def frame(obs, render):
+        with Workers(EnvSettings(name=name, obs=obs, render=render), 1, video=True) as workers:
+            row = workers.call("reset", {0: (0,)})[0].row
+        return row["log_video" if obs == "state" else "image"].astype(int)
+
+    stock = frame("state", "stock")
+    np.testing.assert_array_equal(frame("pixels", "fast"), stock)
+    assert 0 < np.abs(frame("state", "fast") - stock).mean() < 15
+
+
 def test_a_fetch_env_runs():
     row, description = first_step("FetchPush-v4", "state")
     assert description.has_goals and row["observation"].shape == (25,)
