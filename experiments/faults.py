@@ -65,8 +65,12 @@ class Import:
         self.arguments, self._whole = (*command, f"--out={self._store}"), self._read(out / "whole")
 
     @staticmethod
-    def _read(store: Path) -> dict[str, list[bytes]]:
-        return {p.name: [x.tobytes() for x in np.load(p).values()] for p in store.glob("*.npz")}
+    def _read(store: Path) -> list[tuple[str, list[bytes]]]:
+        """Digests and contents, in order. A killed writer may leave a gap in the numbers."""
+        return [
+            (path.name.split("-")[2], [x.tobytes() for x in np.load(path).values()])
+            for path in sorted(store.glob("*.npz"))
+        ]
 
     def progress(self) -> object:
         return len(list(self._store.glob("*.npz")))
