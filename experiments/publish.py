@@ -1,9 +1,10 @@
-"""Rewrites the score tables of docs/results.md, and the README's plot, from the result files.
+"""Rewrites the score tables of docs/results.md, and its plots, from the result files.
 
 python experiments/publish.py
 """
 
 import collections
+import csv
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -18,9 +19,10 @@ from planetrun.analysis import intervals, results
 from planetrun.analysis.results import Result
 
 HERE = Path(__file__).parent
-PAGE, PLOT = HERE.parent / "docs" / "results.md", HERE.parent / "docs" / "scoreboard.png"
+DOCS = HERE.parent / "docs"
 PUBLISHED = tomllib.loads((HERE / "results" / "published.toml").read_text("utf-8"))
 INPUTS = "pixels", "state"
+AGENTS = {"planetrun": "#0072b2", "SAC": "#d55e00"}
 
 Runs = dict[str, list[Result]]
 
@@ -98,6 +100,27 @@ def by_variant(folder: str) -> str:
     return markdown([header, ["---"] * len(header), *rows])
 
 
+def locomotion_curves() -> dict[str, dict[str, np.ndarray]]:
+    """From sac.py's files. By task and agent, rows of steps, core-minutes and return."""
+    curves = {}
+    for path in sorted((HERE / "results" / "locomotion").glob("*.csv")):
+        rows = list(csv.reader(path.read_text("utf-8").splitlines()))
+        curves[path.stem] = {
+            agent: np.array([row[1:] for row in rows if row[0] == agent], float) for agent in AGENTS
+        }
+    return curves
+
+
+def locomotion() -> str:
+    header = ["Task", "Agent", "Return", "Core-minutes"]
+    rows = [
+        [task, agent, f"{curve[-1, 2]:,.0f}", f"{curve[-1, 1]:.1f}"]
+        for task, curves in locomotion_curves().items()
+        for agent, curve in curves.items()
+    ]
+    return markdown([header, ["---"] * len(header), *rows])
+
+
 def markdown(rows: Iterable[Sequence[object]]) -> str:
     return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
 
@@ -106,6 +129,8 @@ def with_tables(page: str) -> str:
     """Replaces the table under each `<!-- table: FOLDER [INPUT] -->` line."""
 
     def filled(found: re.Match[str]) -> str:
+        if found[2] == "locomotion":
+            return found[1] + locomotion()
         return found[1] + (table(found[2], found[3]) if found[3] else by_variant(found[2]))
 
     return re.sub(r"(<!-- table: (\S+) (?:(\w+) )?-->\n)(?:\|.*\n)*", filled, page)
@@ -127,7 +152,7 @@ def draw(axes: Axes, obs: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def plot(path: Path) -> None:
+def plot_scoreboard(path: Path) -> None:
     figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
     for axes, obs in zip(figure.subplots(1, 2, sharey=True), INPUTS, strict=True):
         draw(axes, obs)
@@ -135,6 +160,24 @@ def plot(path: Path) -> None:
     figure.savefig(path)
 
 
+def plot_locomotion(path: Path) -> None:
+    tasks = locomotion_curves()
+    figure = Figure(figsize=(9, 2.8 * len(tasks)), dpi=110, layout="constrained")
+    grid = figure.subplots(len(tasks), 2, sharey="row", squeeze=False)
+    for row, (task, curves) in zip(grid, tasks.items(), strict=True):
+        for column, name in enumerate(["simulator steps", "core-minutes"]):
+            for agent, curve in curves.items():
+                row[column].plot(curve[:, column], curve[:, 2], color=AGENTS[agent], label=agent)
+            row[column].set(xlabel=name, xlim=(0, None))
+            row[column].spines[["top", "right"]].set_visible(False)
+        row[0].set_ylabel(f"return on {task}")
+        row[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    grid[0, 0].legend(frameon=False)
+    figure.savefig(path)
+
+
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")
-    plot(PLOT)
+    page = DOCS / "results.md"
+    page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
+    plot_scoreboard(DOCS / "scoreboard.png")
+    plot_locomotion(DOCS / "locomotion.png")
