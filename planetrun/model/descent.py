@@ -1,6 +1,7 @@
 """The gradients of each loss, by the name of the optimizer that takes them."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -25,7 +26,8 @@ def joint(
 ) -> tuple[Gradients, objectives.ModelLoss]:
     """For every optimizer, from one pass over a batch."""
     sources = {name: list(x.trainable_variables) for name, x in networks.trained().items()}
-    with tf.GradientTape(persistent=True) as tape:
+    # The ensemble is watched only once its bonus, which has no gradient, has been taken.
+    with _tape([x for name, x in sources.items() if name != "ensemble"]) as tape:
         loss = objectives.model_loss(networks, settings, spec, batch, weights, unroll)
         total = loss.loss
         if networks.has_critic:
@@ -36,6 +38,7 @@ def joint(
             )
             total += replayed.q
         if networks.ensemble:
+            tape.watch(sources["ensemble"])
             pairs = loss.features[:, :-1], batch["action"][:, 1:]
             rows = (*pairs, loss.activations["posterior_mean"][:, 1:])
             error = networks.ensemble.loss(*(tf.reshape(x, [-1, x.shape[-1]]) for x in rows))
@@ -51,7 +54,7 @@ def joint(
 
 def replay_critic(networks: Networks, settings: Settings, *arguments: Any) -> Gradients:
     """Takes what `critic.replay_critic_loss` does."""
-    with tf.GradientTape(persistent=True) as tape:
+    with _tape([networks.q.variables, networks.actor.variables]) as tape:
         loss = critic.replay_critic_loss(networks, settings, *arguments)
     return _of_critic(tape, networks, loss)
 
@@ -89,11 +92,19 @@ def imagined_critic(
     latent, action, after = map(by_step, noise)
     features = critic.roll_out(networks, networks.world.rssm.split(starts), latent, action)
     action = tf.concat([action, after[:1]], 0)
-    with tf.GradientTape(persistent=True) as tape:
+    with _tape([networks.q.variables, networks.actor.variables]) as tape:
         loss, weight = critic.imagined_critic_loss(
             networks, settings, features, weight, action, bonus, habit
         )
     return _of_critic(tape, networks, loss), features[-1], weight
+
+
+@contextlib.contextmanager
+def _tape(watched: Any) -> Iterator[tf.GradientTape]:
+    """A branch that reads watched weights has its gradient traced, asked for or not, and slowly."""
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(watched)
+        yield tape
 
 
 def _of_critic(tape: tf.GradientTape, networks: Networks, loss: critic.CriticLoss) -> Gradients:
