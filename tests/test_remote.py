@@ -270,4 +270,4 @@ child.start(); play(); child.join()
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=200)
     store = Store(f"{cloud.url}/store")
-    assert len(store.fetch()) == 2 and store.record() == Record(format_version=1)
+    assert len(store.fetch()) == 2 and store.record() == Record()

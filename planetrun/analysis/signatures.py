@@ -12,7 +12,8 @@ from planetrun.control.controller import Controller, Memory
 from planetrun.errors import PlanetrunError
 from planetrun.model import patches
 from planetrun.model.trained import Trained
-from planetrun.specs import ActionSpec, ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionSpec, Spec
 from planetrun.trees import nested
 
 FORMAT_VERSION = 1

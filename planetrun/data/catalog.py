@@ -11,7 +11,8 @@ from planetrun.data import units
 from planetrun.data.episode import BadEpisode, EpisodeInfo, Header
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec, Episode, ObservationSpec, Spec, is_observation
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionSpec, Episode, Spec, is_observation
 
 
 class Catalog:

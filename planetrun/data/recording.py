@@ -15,7 +15,8 @@ from planetrun.data.episode import BadEpisode, Header
 from planetrun.data.store import Record, Store
 from planetrun.envs import policies, spaces
 from planetrun.errors import PlanetrunError
-from planetrun.specs import Episode, ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import Episode, Spec
 from planetrun.trees import by_key, flatten
 
 _ADVICE = "Record into another directory."

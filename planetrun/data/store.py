@@ -14,13 +14,14 @@ import pydantic
 
 from planetrun import files, folders, remote
 from planetrun.config.settings import EnvSettings
+from planetrun.data import agreement
 from planetrun.data import episode as episode_file
 from planetrun.envs.make import draws_fast
 from planetrun.errors import PlanetrunError, check_version
 from planetrun.specs import Spec
 
-# Version 2 added env.revision and the parts of an action.
-FORMAT_VERSION = 2
+# Version 2 added env.revision and the parts of an action, and 3 fps, names and action_repeat.
+FORMAT_VERSION = 3
 # A bucket lists 1,000 files a request, so a large store is looked at less often.
 _SECONDS_A_PAGE = 3
 _NAME = re.compile(r"episode-(\d+)(?:-(\w+))?\.npz")
@@ -36,6 +37,9 @@ class Record(pydantic.BaseModel, extra="forbid"):
     format_version: int = FORMAT_VERSION
     env: EnvSettings | None = None
     spec: Spec | None = None
+    fps: pydantic.PositiveFloat | None = None  # Rows a second.
+    names: dict[str, tuple[str, ...]] = {}  # Of the columns of `action` and of vectors, by key.
+    action_repeat: pydantic.PositiveInt | None = None  # Of episodes that were recorded in an env.
 
     def check_env(self, where: Path, env: EnvSettings, advice: str) -> None:
         """Refuses an env that is not the one that made these episodes."""
@@ -136,7 +140,7 @@ class Store:
             )
 
     def create(self, record: Record, advice: str = "Use another --out.") -> None:
-        """Makes the directory and writes the record, unless a matching one is there."""
+        """Makes the directory and adds to its record what that lacks. The rest must match."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock():
             if not self._record.exists() and not any(map(_NAME.fullmatch, self.names())):
@@ -144,15 +148,25 @@ class Store:
             if record.env and record.spec:
                 self.check_accepts(record.env, record.spec, advice)
             held = self.record()
-            if (
-                not self._record.exists()
-                or (record.env and not held.env)
-                or (record.spec and not held.spec and not self.names())
-            ):
-                if not (record.env or (record.spec and record.spec.action.parts)):
-                    record = record.model_copy(update={"format_version": 1})  # All that it needs.
-                include = {"format_version": True, "env": _RECORDED, "spec": True}
-                text = record.model_dump_json(indent=2, include=include)  # type: ignore[arg-type]
+            agreement.require_rate(record.fps, held.fps, "the new episodes", str(self.path), advice)
+            for key in record.names.keys() & held.names.keys():
+                if record.names[key] != held.names[key]:
+                    raise PlanetrunError(
+                        f"The columns of '{key}' are {list(held.names[key])} in {self.path}, but "
+                        f"{list(record.names[key])} in the new episodes. {advice}"
+                    )
+            spec = held.spec or (None if self._record.exists() and self.names() else record.spec)
+            merged = Record(
+                env=held.env or record.env,
+                spec=record.spec if record.env and not held.env else spec,
+                fps=held.fps or record.fps,
+                names=record.names | held.names,
+                action_repeat=held.action_repeat or record.action_repeat,
+            )
+            current = held.model_copy(update={"format_version": FORMAT_VERSION})
+            if merged != current or not self._record.exists():
+                include: Any = dict.fromkeys(Record.model_fields, True) | {"env": _RECORDED}
+                text = merged.model_dump_json(indent=2, include=include)
                 files.write_text(self._record, text + "\n")
                 remote.publish(self._record)
 

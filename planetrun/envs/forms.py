@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from planetrun.specs import ActionPart, ActionSpec, ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionPart, ActionSpec, Spec
 from planetrun.trees import Route, nested
 
 

@@ -11,7 +11,8 @@ from planetrun import images
 from planetrun.config.settings import EnvSettings, Settings
 from planetrun.envs import legacy, make, spaces
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec, ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionSpec, Spec
 from planetrun.trees import by_key
 
 GOAL_KEYS = {"achieved_goal", "desired_goal"}

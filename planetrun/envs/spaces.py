@@ -8,7 +8,8 @@ from gymnasium import spaces
 from planetrun import images
 from planetrun.config.settings import EnvSettings
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionPart, ActionSpec, ObservationSpec, is_observation
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionPart, ActionSpec, is_observation
 from planetrun.trees import Route
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary

@@ -7,7 +7,7 @@ from planetrun.config.settings import ModelSettings
 from planetrun.model import blocks
 from planetrun.model.layers import Dense, Maker, product
 from planetrun.model.patches import channel_span, resize
-from planetrun.specs import ObservationSpec
+from planetrun.observations import ObservationSpec
 
 
 class Conv(tf.Module):

@@ -10,7 +10,8 @@ from planetrun import usercode
 from planetrun.config.settings import Settings
 from planetrun.errors import PlanetrunError
 from planetrun.model.variables import named_variables
-from planetrun.specs import ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import Spec
 
 # Of a trial call. They differ, so that a result with the wrong axes cannot pass.
 _ROWS, _LENGTH = 2, 3

@@ -10,7 +10,7 @@ import tensorflow as tf
 from planetrun.config.settings import ModelSettings
 from planetrun.model.layers import Dense, Maker, scale_gradient
 from planetrun.model.patches import Patches
-from planetrun.specs import ObservationSpec
+from planetrun.observations import ObservationSpec
 
 _BLOB_WIDTH = 0.12  # In an image that spans -1..1.
 # Shrinks the optimizer's steps for the blobs' positions, which would otherwise exceed their width.

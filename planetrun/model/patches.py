@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun import images
-from planetrun.specs import ObservationSpec
+from planetrun.observations import ObservationSpec
 
 _PATCH = 4
 _MEDIAN_FRAMES = 500

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.model.layers import MLP, Dense, Maker
-from planetrun.specs import ObservationSpec
+from planetrun.observations import ObservationSpec
 
 
 def column_scales(values: np.ndarray) -> np.ndarray:

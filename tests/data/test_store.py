@@ -165,8 +165,8 @@ def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
 
 def test_a_newer_store_is_refused_by_name(tmp_path):
     save(tmp_path, "a", GOOD)
-    (tmp_path / "store.json").write_text(json.dumps({"format_version": 3}))
-    assert "store.json has format version 3" in refused("inspect", tmp_path)
+    (tmp_path / "store.json").write_text(json.dumps({"format_version": 4}))
+    assert "store.json has format version 4" in refused("inspect", tmp_path)
 
 
 def test_inspect_describes_and_draws(tmp_path, store):

@@ -9,7 +9,8 @@ from planetrun.model.convolutions import ConvCodec, TransposedConv
 from planetrun.model.layers import Maker
 from planetrun.model.networks import Networks
 from planetrun.model.rssm import GRU
-from planetrun.specs import ActionSpec, ObservationSpec, Spec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionSpec, Spec
 
 
 def networks(preset="debug", shape=(64, 64, 3), dtype="uint8", **model):

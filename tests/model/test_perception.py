@@ -12,7 +12,7 @@ from planetrun.model.landmarks import Finder, Landmarks, Marks
 from planetrun.model.layers import Maker
 from planetrun.model.patches import Patches
 from planetrun.model.rssm import RSSM
-from planetrun.specs import ObservationSpec
+from planetrun.observations import ObservationSpec
 
 SHAPE = (64, 64, 3)
 CAMERA = ObservationSpec(kind="image", shape=SHAPE, dtype="uint8", raw_shape=SHAPE)

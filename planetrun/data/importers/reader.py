@@ -21,6 +21,9 @@ class Log(NamedTuple):
     ends: Sequence[int] | None = None  # The row of actions after each episode, if that is known.
     keys: Mapping[str, str] = {}  # As --key, from their name to ours. "" leaves an array out.
     notes: Sequence[str] = ()  # What the user should know about the conversion.
+    fps: float | None = None  # Rows a second, where the format states it.
+    names: Mapping[str, Sequence[str]] = {}  # Of a vector's columns, by the array's own name.
+    task: str | None = None  # What its episodes were meant to do.
     # The rest is for the built-in formats.
     share: float = 1.0  # Of its file, for the progress bar.
     action: ActionSpec | None = None  # If the source declares its action space.

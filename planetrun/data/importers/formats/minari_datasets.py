@@ -15,7 +15,8 @@ from planetrun.data.importers import containers
 from planetrun.data.importers.reader import Log
 from planetrun.envs import spaces
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec, ObservationSpec
+from planetrun.observations import ObservationSpec
+from planetrun.specs import ActionSpec
 from planetrun.trees import by_key
 
 
