@@ -191,6 +191,8 @@ class Spec(_Frozen):
     observations: dict[str, ObservationSpec]
     action: ActionSpec
     reward: bool = True
+    fps: float | None = None  # The rate of the logs, if they state one.
+    names: dict[str, tuple[str, ...]] = {}  # Of the columns of `action` and of vectors, by key.
 
     def keys(self, kind: str) -> list[str]:
         """The sorted observation keys of one kind."""
