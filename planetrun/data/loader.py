@@ -3,15 +3,44 @@
 import collections
 import contextlib
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from planetrun.data.windows import Batch, Sampler
+
+
+class Feed(NamedTuple):
+    """Deals batches out to a strategy's replicas, from a plain iterator on each of their hosts.
+
+    It stands in for tf.distribute's own iterator, which traces six functions for each replica
+    whenever one is made. A lasting one would not do either, since it reads past a range's end.
+    """
+
+    strategy: tf.distribute.Strategy
+    iterators: list[tf.data.Iterator]
+
+    def get_next(self) -> Batch:
+        parts: list[Batch] = []
+        for (host, replicas), iterator in zip(_hosts(self.strategy), self.iterators, strict=True):
+            with tf.device(host):
+                batch = iterator.get_next()
+                pieces = [tf.split(x, replicas) for x in tf.nest.flatten(batch)]
+            parts += [tf.nest.pack_sequence_as(batch, x) for x in zip(*pieces, strict=True)]
+        # Replicas are numbered across all workers, and the parts are this worker's alone.
+        return self.strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group % len(parts)]
+        )
+
+
+def _hosts(strategy: tf.distribute.Strategy) -> list[tuple[str, int]]:
+    """The CPU of each host that this process feeds, and how many replicas it has, in order."""
+    devices = map(tf.DeviceSpec.from_string, strategy.extended.worker_devices)
+    cpus = (device.replace(device_type="CPU", device_index=0).to_string() for device in devices)
+    return [(cpu, len(list(replicas))) for cpu, replicas in itertools.groupby(cpus)]
 
 
 class Loader:
@@ -24,7 +53,7 @@ class Loader:
     def __init__(
         self, sampler: Sampler, strategy: tf.distribute.Strategy, worker: int = 0, workers: int = 1
     ) -> None:
-        self._sampler, self._workers = sampler, workers
+        self._sampler, self._strategy = sampler, strategy
         size = sampler.size // workers
         self._share = slice(worker * size, (worker + 1) * size)
         self._blank = sampler.blank(size)
@@ -32,22 +61,16 @@ class Loader:
         self.error: Exception | None = None
         # Not from_generator, which makes malloc page-fault on every large tensor.
         dataset = tf.data.Dataset.from_tensors(0).flat_map(self._step_numbers).map(self._batch)
-        if workers > 1:
-            # tf.distribute wants global batches, and feeds a worker one over `workers` updates.
-            dataset = dataset.rebatch(sampler.size, drop_remainder=True)
         options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
         options.experimental_optimization.apply_default_optimizations = False
         options.autotune.enabled = False
-        dataset = dataset.prefetch(2).with_options(options)
-        self._dataset = strategy.experimental_distribute_dataset(dataset)
+        self._dataset = dataset.prefetch(2).with_options(options)
 
-    def batches(self, start: int, stop: int) -> Any:
-        """A distributed iterator for the updates that take the step from `start` to `stop`."""
-        # Repeats of the last step fill the last global batch, and are never trained on.
-        count = math.ceil((stop - start) / self._workers) * self._workers
-        self._steps = np.minimum(start + np.arange(count, dtype=np.int64), stop - 1)
-        return iter(self._dataset)
+    def batches(self, start: int, stop: int) -> Feed | tf.data.Iterator:
+        """The batches of the updates that take the step from `start` to `stop`."""
+        self._steps = np.arange(start, stop, dtype=np.int64)
+        iterator, alone = iter(self._dataset), self._strategy is tf.distribute.get_strategy()
+        return iterator if alone else Feed(self._strategy, [iterator])
 
     @contextlib.contextmanager
     def serving(self, steps: range) -> Iterator[Callable[[int], Any]]:
@@ -93,7 +116,7 @@ class StagedLoader:
         thread, left = ThreadPoolExecutor(1, "sampler"), iter(steps)
         drawn: collections.deque[Future[Batch]] = collections.deque()
 
-        def take(count: int) -> Any:
+        def take(count: int) -> Feed:
             ahead = itertools.islice(left, max(0, 2 * count - len(drawn)))
             drawn.extend(thread.submit(self._sampler.batch, step) for step in ahead)
             return self._send([drawn.popleft().result() for _ in range(count)])
@@ -103,17 +126,17 @@ class StagedLoader:
         finally:
             thread.shutdown(cancel_futures=True)
 
-    def _send(self, batches: list[Batch]) -> Any:
-        def on_host(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            size = context.get_per_replica_batch_size(self._sampler.size)
-            share = self._sampler.size // context.num_input_pipelines
-            first = context.input_pipeline_id * share
+    def _send(self, batches: list[Batch]) -> Feed:
+        size = self._sampler.size // self._strategy.num_replicas_in_sync
+        iterators, first = [], 0
+        for host, replicas in _hosts(self._strategy):
+            share = _stacked(batches, slice(first, first + replicas * size))
+            first += replicas * size
+            with tf.device(host):
+                iterators.append(iter(tf.data.Dataset.from_tensor_slices(share)))
+        return Feed(self._strategy, iterators)
 
-            def by_replica(*arrays: np.ndarray) -> np.ndarray:
-                """From `[B, ...]` for each update to `[updates * host's replicas, size, ...]`."""
-                joined = np.concatenate([x[first : first + share] for x in arrays])
-                return joined.reshape(len(joined) // size, size, *joined.shape[1:])
 
-            return tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(by_replica, *batches))
-
-        return iter(self._strategy.distribute_datasets_from_function(on_host))
+def _stacked(batches: list[Batch], windows: slice) -> Batch:
+    """From `[B, ...]` for each update to `[updates, windows, ...]`."""
+    return tf.nest.map_structure(lambda *x: np.stack([each[windows] for each in x]), *batches)

@@ -55,8 +55,10 @@ def test_alignment_holds_from_the_env_to_the_distributed_batch(tmp_path):
     )
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     source = sampler(tmp_path)
-    batches = list(Loader(source, strategy).batches(3, 6))
-    assert len(batches) == 3
+    feed = Loader(source, strategy).batches(3, 6)
+    batches = [feed.get_next() for _ in range(3)]
+    with pytest.raises(tf.errors.OutOfRangeError):
+        feed.get_next()
     for step, split in enumerate(batches, 3):
         batch = tf.nest.map_structure(lambda x: np.concatenate(x.values), split)
         np.testing.assert_equal(batch, source.batch(step))

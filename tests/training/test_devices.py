@@ -48,20 +48,20 @@ cores = [f"/job:worker/replica:0/task:{i}/device:CPU:0" for i in (0, 1)]
 resolvers.TPUClusterResolver = resolver
 tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
 def strategy(resolver):
-    # The constructor refuses several hosts, but this is how TPUStrategy lays out its inputs too.
+    # The constructor refuses several hosts.
     made = tf.distribute.MirroredStrategy(cores[:1], tf.distribute.ReductionToOneDevice())
-    hosts = [(core, (core,)) for core in cores]
-    made.extended._devices, made.extended._input_workers_devices = tuple(cores), hosts
-    made.extended._default_device = None
+    made.extended._devices, made.extended._default_device = tuple(cores), None
     return made
 tf.distribute.TPUStrategy = strategy
-update = Learner.update
+update, graphs, make_graph = Learner.update, [], tf.Graph.__init__
+tf.Graph.__init__ = lambda self: graphs.append(None) or make_graph(self)
 def checked(self, batches, factors):
-    specs = tf.nest.flatten(batches.element_spec, expand_composites=True)
+    assert [each._iterator_resource.device for each in batches.iterators] == cores
+    specs = tf.nest.flatten([each.element_spec for each in batches.iterators])
     assert all(spec.shape.is_fully_defined() and spec.shape[0] == 2 for spec in specs), specs
     updates = update(self, batches, factors)
-    traces = self._several.experimental_get_tracing_count()
-    print(len(factors), "updates,", traces, "trace", file=sys.stderr)
+    print(len(factors), "updates after", len(graphs), "traces", file=sys.stderr)
+    graphs.clear()
     assert tf.uint8 in {spec.dtype for spec in specs}
     return updates
 Learner.update = checked
@@ -95,7 +95,9 @@ def test_a_pod_resumes_a_run_and_makes_the_updates_of_one_device(tmp_path, store
     code = f"import os; os.chdir({str(tmp_path)!r})\n{COORDINATOR}"
     lines = finish(start("train", *private, python=["-c", code])).splitlines()
     assert lines[0] == "Training on 2 TPU devices in float32, with a global batch of 4 (2 on each)."
-    assert [line for line in lines if line.endswith("trace")] == ["5 updates, 1 trace"] * 4
+    calls = [line for line in lines if line.endswith("traces")]
+    # Before the third call come the first report and checkpoint, which trace their own work.
+    assert len(calls) == 4 and calls[1::2] == ["5 updates after 0 traces"] * 2
     assert_same_tensors(saved_tensors(tmp_path / "pod"), saved_tensors(tmp_path / "one"), 1e-4)
     losses = [[row["loss/total"] for row in metrics(tmp_path / name)] for name in ("pod", "one")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
