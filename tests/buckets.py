@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import select
 import threading
 import urllib.parse
 import uuid
@@ -17,6 +18,8 @@ import uuid
 import pytest
 
 from planetrun.remote import bucket, copies, turns
+
+_CONFLICT = b"<Error><Code>ConditionalRequestConflict</Code><Message>A conflict</Message></Error>"
 
 
 def _serve(server):
@@ -37,10 +40,14 @@ class _Relay(http.server.BaseHTTPRequestHandler):
         verb = {"PUT": "write", "POST": "write", "DELETE": "delete"}.get(self.command, "read")
         with cloud.one_at_a_time:
             fault = cloud.before(verb, name)
-            answer = fault or 503, {}, b""
+            answer = fault or 503, {}, _CONFLICT if fault == 409 else b""
             if fault in (None, "lose the answer"):
                 made = cloud.answer(self, name, dict(urllib.parse.parse_qsl(query)), body)
                 answer = (503, {}, b"") if fault else made
+        if fault == "stall":
+            if select.select([self.connection], [], [], 30)[0]:  # The client has hung up.
+                return
+            answer = 403, {}, b""
         status, headers, data = answer
         self.send_response_only(status)
         if self.command != "HEAD" or "Content-Length" not in headers:

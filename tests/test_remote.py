@@ -1,6 +1,7 @@
 """Stores, runs and outputs in buckets, without TensorFlow's help."""
 
 import contextlib
+import functools
 import subprocess
 import sys
 import threading
@@ -108,6 +109,37 @@ def test_failed_requests_are_repeated_and_nothing_is_doubled(cloud, fault):
     record(f"{cloud.url}/store", 2)
     names = ["episode-00000000.npz", "episode-00000001.npz", "store.json"]
     assert not failing and sorted(visible(cloud)) == [f"store/{name}" for name in names]
+
+
+@on_s3
+def test_a_conditional_write_that_meets_another_is_sent_again(cloud, monkeypatch):
+    monkeypatch.setattr(bucket, "_FIRST_PAUSE_SECONDS", 0.0)
+    writes = []
+
+    def twice_each(verb, name):
+        writes.extend([name] * (verb == "write"))
+        return 409 if verb == "write" and writes.count(name) < 3 else None
+
+    cloud.before = twice_each
+    record(f"{cloud.url}/store")
+    assert sorted(visible(cloud)) == ["store/episode-00000000.npz", "store/store.json"]
+    assert {writes.count(name) for name in writes} == {3}
+    cloud.before = lambda verb, name: (
+        cloud.put("won", b"theirs") or 409 if verb == "write" else None
+    )
+    assert not bucket.create(f"{cloud.url}/won", b"ours") and cloud.files()["won"] == b"theirs"
+    with pytest.raises(PlanetrunError, match=r"Cannot write .*/never: .*conflict"):
+        bucket.create(f"{cloud.url}/never", b"ours")
+
+
+@pytest.mark.parametrize("cloud", ["gs"], indirect=True)
+def test_a_stalled_connection_is_given_up_and_the_request_repeated(cloud, monkeypatch):
+    monkeypatch.setattr(bucket, "_SECONDS_OF_SILENCE", 1.0)
+    monkeypatch.setattr(bucket, "_connector", functools.cache(bucket._connector.__wrapped__))
+    faults = ["stall"]
+    cloud.before = lambda verb, name: faults.pop() if faults else None
+    bucket.write(f"{cloud.url}/checkpoint", b"weights")
+    assert not faults and cloud.files() == {"checkpoint": b"weights"}
 
 
 def test_a_refused_request_is_named_and_a_recording_can_be_sent_again(cloud):

@@ -4,11 +4,22 @@ import contextlib
 import errno
 import functools
 import os
+import random
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from planetrun.errors import PlanetrunError, missing_extra
+
+# S3 asks for a conditional write to be sent again if it met another request for the same name.
+_ATTEMPTS, _FIRST_PAUSE_SECONDS = 8, 0.1
+# A limit on a request's whole time would also cut off a long download.
+_SECONDS_TO_CONNECT, _SECONDS_OF_SILENCE = 30.0, 60.0
+
+
+class _Conflict(PlanetrunError):
+    """The bucket answered with status 409."""
 
 
 def listing(url: str, deep: bool = False) -> dict[str, str]:
@@ -62,13 +73,17 @@ def write(url: str, contents: Path | bytes, mode: str = "overwrite") -> None:
 
 def create(url: str, contents: Path | bytes) -> bool:
     """Writes a file unless another is there. Of writers that race, the bucket lets one win."""
-    try:
-        write(url, contents, "create")
-    except PlanetrunError:
-        if (found := read(url)) is None:
-            raise
-        # It is our own if the answer to the request was lost, and the client sent it again.
-        return found == (contents.read_bytes() if isinstance(contents, Path) else contents)
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            write(url, contents, "create")
+            break
+        except PlanetrunError as error:
+            if (found := read(url)) is not None:
+                # It is our own if the answer to the request was lost, and the client sent it again.
+                return found == (contents.read_bytes() if isinstance(contents, Path) else contents)
+            if not isinstance(error, _Conflict) or attempt == _ATTEMPTS:
+                raise
+        time.sleep(random.uniform(0, _FIRST_PAUSE_SECONDS * 2**attempt))
     return True
 
 
@@ -90,10 +105,19 @@ def _client(verb: str, url: str) -> Iterator[Any]:
         if isinstance(error, FileNotFoundError) or getattr(error, "errno", 0) == errno.ENOSPC:
             raise
         reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise PlanetrunError(
+        reason = "the connection stalled" if isinstance(error, TimeoutError) else reason
+        raise (_Conflict if _status(error) == 409 else PlanetrunError)(
             f"Cannot {verb} {url}: {reason}. Check the network and your credentials, and repeat "
             "the command. What the bucket holds is intact."
         ) from None
+
+
+def _status(error: Exception) -> int | None:
+    """The HTTP status behind an error of s3fs, which keeps botocore's as its cause."""
+    response = getattr(error.__cause__, "response", None)
+    if not isinstance(response, dict):
+        return None
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
 
 
 @functools.cache
@@ -104,9 +128,15 @@ def _connector(scheme: str) -> Callable[[int], Any]:
         if scheme == "s3":
             from s3fs import S3FileSystem as Client
         else:
+            from aiohttp import ClientTimeout
+
             # Not gcsfs's default class, which asks another of Google's services about each bucket.
             from gcsfs.core import GCSFileSystem as Client
 
+            # Before 2026.12 it has none. Every version hands this to aiohttp as it is.
+            options["requests_timeout"] = ClientTimeout(
+                sock_connect=_SECONDS_TO_CONNECT, sock_read=_SECONDS_OF_SILENCE
+            )
             if os.environ.get("STORAGE_EMULATOR_HOST"):
                 options["token"] = "anon"  # As Google's own client has it.
     except ImportError:
