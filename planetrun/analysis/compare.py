@@ -1,9 +1,11 @@
 """`planetrun compare`: tables, curves and a report for several runs."""
 
 import csv
+import functools
 import io
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,25 @@ import numpy as np
 from planetrun import files, folders
 from planetrun.analysis import grouping, intervals, offline, report, results, unrecorded
 from planetrun.analysis.grouping import Group, Point
+from planetrun.errors import PlanetrunError
+from planetrun.rundir import RunDir
 from planetrun.summaries import events, plots
 
 Row = dict[str, Any]
 
+# In these settings, a colon marks `module:name`. An env may import what its arguments name, too.
+_MAY_NAME_CODE = ("env.", "model.", "loss.", "planner.")
 
-def compare(paths: Sequence[Path], out: Path) -> list[Row]:
-    """Writes everything under `out`, and returns a row for each group."""
+
+def compare(paths: Sequence[Path], out: Path, allowed: Collection[str] = ()) -> list[Row]:
+    """Writes everything under `out`, and returns a row for each group.
+
+    Args:
+        allowed: The `module:name`s that may be imported to score an offline run.
+    """
     unique = dict.fromkeys(path.resolve() for path in paths)
-    runs = [result for path in unique for result in results.read(path, offline.result)]
+    scorer = functools.partial(_score_offline, allowed)
+    runs = [result for path in unique for result in results.read(path, scorer)]
     groups = grouping.group(runs)
     rows = [_row(group.env, [group]) for group in groups]
     for label in dict.fromkeys(group.label for group in groups):
@@ -30,6 +42,20 @@ def compare(paths: Sequence[Path], out: Path) -> list[Row]:
     with folders.Output(out, "compare", unrecorded.of_compare).replacing(names) as stage:
         _write(stage, runs, groups, rows)
     return rows
+
+
+def _score_offline(
+    allowed: Collection[str], run: RunDir, unscored: results.Result
+) -> results.Result:
+    """A run may come from anyone, so its files alone never decide what is imported."""
+    values = (str(x) for name, x in unscored.settings.items() if name.startswith(_MAY_NAME_CODE))
+    if named := [x for x in dict.fromkeys(values) if ":" in x and x not in allowed]:
+        flags = " ".join(f"--allow {shlex.quote(name)}" for name in named)
+        raise PlanetrunError(
+            f"{run.path} is an offline run, and scoring it would run Python code that its "
+            f"config.toml names. If you know that code and trust it, pass {flags}"
+        )
+    return offline.result(run, unscored)
 
 
 def _write(

@@ -83,13 +83,20 @@ def sweep(file: Path, out: Path, jobs: int) -> None:
 @click.command()
 @click.argument("runs", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="Where to write.")
+@click.option(
+    "--allow",
+    "allowed",
+    multiple=True,
+    metavar="MODULE:NAME",
+    help="Code that may be run to score an offline run. Repeatable.",
+)
 @options.as_json
-def compare(runs: tuple[Path, ...], out: Path, as_json: bool) -> None:
+def compare(runs: tuple[Path, ...], out: Path, allowed: tuple[str, ...], as_json: bool) -> None:
     """Compare runs, sweeps or result files, grouped by their settings."""
     options.start(tensorflow=True)
     from planetrun.analysis.compare import compare, table
 
-    rows = compare(runs, out)
+    rows = compare(runs, out, allowed)
     click.echo(json.dumps({"groups": rows}) if as_json else table(rows))
     options.say(f"The report is {out / 'report.html'}.")
 

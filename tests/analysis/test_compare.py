@@ -3,12 +3,15 @@ import json
 import os
 import shutil
 import signal
+import tomllib
 
 import numpy as np
 import psutil
 import pytest
+import tomli_w
 from browser import page_facts
 from support import (
+    DOT,
     ROOT,
     TESTS,
     TOY,
@@ -25,6 +28,7 @@ from support import (
 
 from planetrun.analysis import intervals, sweep
 from planetrun.analysis.results import Result
+from planetrun.config import resolve
 
 
 def result(directory, curve, env="A-v0", seed=0, returns=(), **settings):
@@ -109,9 +113,50 @@ def test_runs_compare_and_an_offline_one_is_played_in_its_env(tmp_path, online_r
     (group,) = json_of("compare", online_run, "--out", tmp_path)["groups"]
     assert group["mean"] == pytest.approx(metrics(online_run)[-1]["eval/score"], abs=1e-3)
     assert {point["episodes"] for point in read_csv(tmp_path / "curves.csv")} == {"2"}
-    (group,) = json_of("compare", offline_run, "--out", tmp_path)["groups"]
+    (group,) = json_of("compare", offline_run, "--out", tmp_path, "--allow", DOT[1])["groups"]
     assert (group["env"], group["episodes"], group["env_steps"]) == (f"{TOY}:Dot", 10, 120)
     assert 10 < group["mean"] < 20
+
+
+@pytest.fixture
+def marker(tmp_path, monkeypatch):
+    """The file that the module `marking` leaves when any process imports it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    path = tmp_path / "imported"
+    (tmp_path / "marking.py").write_text(f"open({str(path)!r}, 'w').close()\nraise LookupError\n")
+    return path
+
+
+def edited(run, to, settings):
+    config = shutil.copytree(run, to) / "config.toml"
+    values = resolve.merge(tomllib.loads(config.read_text()), resolve.nest(settings))
+    config.write_text(tomli_w.dumps(values))
+    return to
+
+
+@pytest.mark.parametrize(
+    "name", ["env.name", "env.kwargs.env_id", "planner.method", "model.encoder", "loss.extra"]
+)
+def test_reading_results_runs_no_code_that_a_file_names(
+    tmp_path, marker, online_run, offline_run, name
+):
+    settings = {"env.name": "Pendulum-v1", name: "marking:part"}
+    online = edited(online_run, tmp_path / "online", settings)
+    offline = edited(offline_run, tmp_path / "runs/offline", settings)
+    record = online / "episodes/store.json"
+    record.write_text(record.read_text().replace(DOT[1], "marking:part"))
+    assert json_of("inspect", online / "episodes")["env"] == "marking:part"
+    assert "marking:part" in cli("settings", offline, "--all").stdout
+    for flags in ((offline,), (offline.parent, "--allow", "marking:other")):
+        assert "pass --allow marking:part" in refused("compare", *flags, "--out", "out")
+    if name == "planner.method":  # Once is enough for what draws charts.
+        result(tmp_path, [(100, 1)], env="marking:part", **{name: "marking:part"})
+        assert len(json_of("compare", online, "run0.json", "--out", "out")["groups"]) == 2
+    assert not marker.exists()
+    if name in ("env.name", "planner.method"):
+        message = refused("compare", offline, "--out", "out", "--allow", "marking:part")
+        assert "LookupError" in message and marker.exists()
 
 
 def test_a_killed_sweep_leaves_no_trainer_resumes_and_carries_on_past_a_failure(tmp_path):
