@@ -12,7 +12,7 @@ from planetrun.data.episode import BadEpisode, Header
 from planetrun.data.importers import arrays
 from planetrun.data.importers.reader import Array
 
-_MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n")
+_MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"II*\0", b"MM\0*")
 _LARGEST_KEPT = 256  # Pixels a side. A larger frame is shrunk unless --image-size says otherwise.
 Size = tuple[int, int]
 
@@ -31,7 +31,7 @@ class Frames:
 
 
 def decoded(where: object, key: str, array: Array, bgr: bool = False) -> Array:
-    """Reads rows that are JPEG or PNG files as images. Any other array is returned as it is."""
+    """Reads rows that are JPEG, PNG or TIFF files as images, and leaves any other array alone."""
     padded = array.dtype == np.uint8 and len(array.shape) == 2
     ragged = len(array.shape) == 1 and array.dtype.kind in "SVO" and not is_pickled(array)
     if not (padded or ragged) or not array.shape[0]:
@@ -43,7 +43,7 @@ def decoded(where: object, key: str, array: Array, bgr: bool = False) -> Array:
 
     def decode(row: int, data: bytes, size: Size | None) -> np.ndarray:
         try:
-            with Image.open(io.BytesIO(bytes(data)), formats=("JPEG", "PNG")) as image:
+            with Image.open(io.BytesIO(bytes(data)), formats=("JPEG", "PNG", "TIFF")) as image:
                 deep = image.mode.startswith(("I", "F"))
                 mode = "F" if deep else "L" if image.mode in ("L", "1") else "RGB"
                 if size and image.size[::-1] != like.shape[:2]:

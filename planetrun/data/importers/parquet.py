@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from planetrun.data.episode import BadEpisode
-from planetrun.data.importers import arrays
+from planetrun.data.importers import arrays, lfs
 from planetrun.data.importers.reader import Array
 
 _FILES = np.dtype(object, metadata={"holds": "bytes"})
@@ -30,6 +31,7 @@ def _reading(path: object) -> Iterator[None]:
 def _open(path: Path) -> Any:
     import pyarrow.parquet
 
+    lfs.refuse_pointer(path)
     # With a buffer, a column is read a page at a time, and not a row group at a time.
     return pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
 
@@ -54,6 +56,13 @@ def rows(path: Path) -> Iterator[dict[str, Any]]:
         for batch in batches:
             for row in range(len(batch)):
                 yield {name: batch[name][row : row + 1] for name in batch.schema.names}
+
+
+def records(path: Path, wanted: re.Pattern[str]) -> list[dict[str, Any]]:
+    """The rows of a small file as Python values, in the columns whose names match."""
+    with _reading(path), _open(path) as file:
+        names = [name for name in file.schema_arrow.names if wanted.fullmatch(name)]
+        return file.read(names).to_pylist()
 
 
 def columns(path: Path, wanted: Collection[str] | None = None) -> dict[str, Array]:

@@ -2,23 +2,26 @@
 
 A row's action and its `next.*` columns follow its observation. In v2 an episode has files of its
 own. In v3 episodes share them, and `meta/episodes` says at what time each starts in each video.
+Where the files and the metadata disagree, the files count.
 """
 
-import json
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from planetrun.data.episode import BadEpisode
-from planetrun.data.importers import arrays, containers, names, parquet
+from planetrun.data.importers import arrays, containers, frames, parquet
+from planetrun.data.importers.formats import lerobot_columns as columns
+from planetrun.data.importers.formats import lerobot_meta as meta
+from planetrun.data.importers.formats import lerobot_rows
+from planetrun.data.importers.formats.lerobot_cameras import Camera, dropping, videos_of
+from planetrun.data.importers.formats.lerobot_rows import Part
 from planetrun.data.importers.options import Options, natural
 from planetrun.data.importers.reader import Array, Log
-from planetrun.data.importers.video import Video
-from planetrun.errors import PlanetrunError
 
-_DONE = ("next.done", "done")
+_USUAL_FPS = 30  # For placing frames where nothing gives a rate.
 
 
 class LeRobot:
@@ -26,166 +29,168 @@ class LeRobot:
         self._options = options
 
     def claims(self, path: Path) -> bool:
+        """Also one whose info.json is damaged or lost, so that it is not read as plain tables."""
         info = path / "meta/info.json"
-        return path.is_dir() and info.is_file() and b'"codebase_version"' in info.read_bytes()
+        if info.is_file() and b'"codebase_version"' in info.read_bytes():
+            return True
+        described = info.is_file() or (path / "meta/episodes.jsonl").is_file()
+        chunked = described and any(path.glob("data/chunk-*/*.parquet"))
+        return chunked or (path / "meta/tasks.parquet").is_file()
 
     def read(self, path: Path) -> Iterator[Log | BadEpisode]:
         containers.require("pyarrow", path)
-        try:
-            dataset = _Dataset(path, self._options)
-            try:
-                yield from dataset.logs()
-            finally:
-                dataset.close()
-        except (KeyError, IndexError, TypeError, ValueError, AttributeError, OSError) as error:
-            raise BadEpisode(path, f"its metadata is damaged or incomplete ({error!r}).") from None
+        with contextlib.closing(_Dataset(path, self._options)) as dataset:
+            yield from dataset.logs()
 
 
 class _Dataset:
     def __init__(self, root: Path, options: Options) -> None:
         self._root, self._options = root, options
-        self._info = json.loads((root / "meta/info.json").read_bytes())
-        self._version = self._info["codebase_version"]
-        if not self._version.startswith(("v2.", "v3.")):
-            raise BadEpisode(
-                root,
-                f"it is LeRobot {self._version}. Convert it to v2 or v3 with LeRobot's script.",
-            )
-        features = self._info["features"]
-        self._cameras = [key for key, feature in features.items() if feature["dtype"] == "video"]
+        self._notes, self._faults = list[str](), list[BadEpisode]()
+        self._info = meta.Info(root)
+        features = self._info.features
         self._dropped = {key for key, ours in options.named(features).items() if not ours}
-        if self._cameras:
-            containers.require("av", root)
-        self._videos: dict[str, Video] = {}
-        self._episodes = {int(row["episode_index"]): row for row in self._read_episodes()}
-
-    def _read_episodes(self) -> Iterator[dict[str, Any]]:
-        if self._version < "v3":
-            lines = (self._root / "meta/episodes.jsonl").read_bytes().splitlines()
-            yield from map(json.loads, filter(bytes.strip, lines))
-            return
-        parts = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-        wanted = [
-            "episode_index",
-            "length",
-            *(f"videos/{k}/{p}" for k in self._cameras for p in parts),
-        ]
-        for path in sorted(self._root.glob("meta/episodes/*/*.parquet")):
-            table = parquet.columns(path, wanted)
-            for row in zip(*(x[:].tolist() for x in table.values()), strict=True):
-                yield dict(zip(table, row, strict=True))
+        filmed = [key for key in features if key not in self._dropped and self._is_filmed(key)]
+        parts = lerobot_rows.survey(root, self._faults)
+        self._fps = lerobot_rows.rate(parts, self._info.fps)
+        if self._fps != self._info.fps:
+            said = f"{self._info.fps:g} fps" if self._info.fps else "no rate"
+            self._notes.append(
+                f"{self._info.path} states {said}, so its timestamps' {self._fps:g} fps was taken."
+            )
+        self._listed = self._list(filmed) if parts else {}
+        self._parts = self._choose(parts)
+        try:
+            self._tasks = meta.tasks(root, self._info)
+        except BadEpisode as error:
+            self._tasks = {}
+            self._notes.append(f"Went on without {error}")
+        self._cameras = self._find_cameras(filmed) if self._parts else []
 
     def close(self) -> None:
-        for video in self._videos.values():
-            video.close()
+        for camera in self._cameras:
+            camera.close()
+
+    def _is_filmed(self, key: str) -> bool:
+        feature = self._info.features[key]
+        shape = feature.get("shape")
+        pictures = isinstance(shape, list) and len(shape) == 3 and feature.get("dtype") != "image"
+        return feature.get("dtype") == "video" or (pictures and bool(videos_of(self._root, key)))
+
+    def _list(self, filmed: list[str]) -> dict[int, meta.Entry]:
+        """The metadata of each episode, or nothing if it is unusable and can be done without."""
+        try:
+            return meta.episodes(self._root, self._info)
+        except BadEpisode as error:
+            if filmed and self._info.shares_files:
+                raise BadEpisode(
+                    self._root,
+                    f"only meta/episodes says where each episode is in the videos. {error} To "
+                    f"import without the cameras, pass {dropping(filmed)}.",
+                ) from None
+            self._notes.append(f"Read every episode in data/, and went on without {error}")
+            return {}
+
+    def _choose(self, parts: list[Part]) -> dict[int, Part]:
+        """The rows of each usable episode. Gives every listed episode its true `length`."""
+        held = lerobot_rows.by_episode(parts, self._listed)
+        self._listed = self._listed or {number: {} for number in held}
+        if (absent := self._listed.keys() - held.keys()) and not self._faults:
+            reason = f"{len(absent)} episodes have no rows in data/, such as {min(absent)}."
+            self._faults.append(BadEpisode(self._root, reason))
+        chosen, faults = lerobot_rows.choose(self._root, held, self._listed)
+        self._faults += faults
+        miscounted = False
+        for number, entry in self._listed.items():
+            stated = meta.number(entry.get("length"))
+            entry["length"] = chosen[number].rows if number in chosen else int(stated or 0)
+            miscounted |= stated not in (None, entry["length"])
+        if miscounted:
+            self._notes.append("Some episodes have other lengths than meta/ says. The rows count.")
+        return chosen
+
+    def _find_cameras(self, filmed: list[str]) -> list[Camera]:
+        if filmed:
+            containers.require("av", self._root)
+        cameras = [
+            Camera(self._root, x, self._info, self._listed, self._fps or _USUAL_FPS) for x in filmed
+        ]
+        if absent := {camera.key: why for camera in cameras if (why := camera.absence)}:
+            why, example = next(iter(absent.values()))
+            raise BadEpisode(
+                self._root,
+                f"the videos of {', '.join(map(repr, absent))}, such as {example}, are {why}, or "
+                f"import without them: {dropping(absent)}",
+            )
+        for camera in cameras:
+            camera.check_claims()
+        return cameras
 
     def logs(self) -> Iterator[Log | BadEpisode]:
-        unread = dict(self._episodes)
-        for path in sorted(self._root.glob("data/**/[!.]*.parquet"), key=natural):
+        yield from self._faults
+        episodes = {(part.path, part.label): number for number, part in self._parts.items()}
+        for path in sorted({path for path, _ in episodes}, key=natural):
             try:
                 table = parquet.columns(path)
             except BadEpisode as error:
                 yield error
                 continue
-            numbers, steps = (
-                arrays.column(path, table[k]) for k in ("episode_index", "frame_index")
-            )
-            order = np.lexsort((steps, numbers))
-            for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-                number = int(numbers[rows[0]])
-                where = f"{self._root} (episode {number})"
-                try:
-                    if (episode := unread.pop(number, None)) is None:
-                        raise BadEpisode(where, f"{path.name} has it, but the metadata does not.")
-                    if len(rows) != episode["length"] or (np.diff(steps[rows]) != 1).any():
-                        raise BadEpisode(
-                            where,
-                            f"{path.name} has {len(rows)} rows of it, from frame {steps[rows[0]]} "
-                            f"to {steps[rows[-1]]}, but the metadata says {episode['length']}.",
-                        )
-                    yield self._log(
-                        where, episode, {k: arrays.picked(x, rows) for k, x in table.items()}
-                    )
-                except BadEpisode as error:
-                    yield error
-        if unread:
-            yield BadEpisode(
-                self._root, f"{len(unread)} episodes have no rows in data/, such as {min(unread)}."
-            )
+            columns.check_alignment(self._root, table, self._info, self._options)
+            for label, rows in lerobot_rows.split(path, table):
+                if (path, label) in episodes:
+                    found = {key: arrays.picked(x, rows) for key, x in table.items()}
+                    try:
+                        yield self._log(episodes[path, label], found)
+                    except BadEpisode as error:
+                        yield error
 
-    def _log(self, where: str, episode: dict[str, Any], found: dict[str, Array]) -> Log:
-        notes: list[str] = []
-        times = arrays.column(where, found["timestamp"]).astype(np.float64)
-        for key in self._cameras:
-            used = key not in self._dropped
-            found[key] = self._camera(key, episode, times, notes) if used else np.zeros(())
-        for key, feature in self._info["features"].items():
-            if (
-                feature["dtype"] == "image"
-                and key not in self._dropped
-                and found[key][:1][0] is None
-            ):
-                raise BadEpisode(where, f"'{key}' holds paths, not images. Pass --key ={key}.")
-        keys = {}
-        # Some converters, such as openpi's, call their observations `image` and `state`.
-        prefixed = any(key.startswith("observation") for key in found)
-        for key, array in found.items():
-            role = names.USUAL.get(key.removeprefix("next."))
-            observed = not prefixed and not names.is_record(key, arrays.width(array))
-            if not (key.startswith(("observation", "action")) or role or observed):
-                small = arrays.is_numeric(array) and len(array.shape) in (1, 2)
-                keys[key] = f"log_{names.safe(key.removeprefix('next.'))}" if small else ""
-        for key in found.keys() & _DONE:
-            keys |= self._done(where, key, found, notes)
-        share = 1 / len(self._episodes)
-        return Log(where, found, "after", ends=[len(times)], keys=keys, notes=notes, share=share)
-
-    def _done(
-        self, where: str, key: str, found: dict[str, Array], notes: list[str]
-    ) -> dict[str, str]:
-        """LeRobot sets the flag for either kind of ending, and often on the last few rows."""
-        if self._options.done_means == "terminal" or key in self._options.keys:
-            return {}
-        if self._options.done_means is None and arrays.column(where, found[key]).any():
-            reward = next(
-                (found[k][:] for k in ("next.reward", "reward") if k in found), np.zeros(1)
-            )
-            if reward[-1].any() and not reward[:-1].any():
-                raise PlanetrunError(
-                    f"{where}: its only reward is on its last row, and '{key}' may mark a terminal "
-                    "state or a time limit. Pass --done-means terminal, which keeps that reward, "
-                    "or --done-means timeout."
-                )
-            notes.append(
-                f"LeRobot sets '{key}' at any ending, so none was taken as terminal. If they all "
-                "are, import into a new --out with --done-means terminal."
-            )
-        return {key: "log_done"}
-
-    def _camera(
-        self, key: str, episode: dict[str, Any], times: np.ndarray, notes: list[str]
-    ) -> Array:
-        number, fps = episode["episode_index"], self._info["fps"]
-        if self._version < "v3":
-            place = {"episode_index": number, "episode_chunk": number // self._info["chunks_size"]}
-        else:
-            place = {k: int(episode[f"videos/{key}/{k}"]) for k in ("chunk_index", "file_index")}
-        path = self._root / self._info["video_path"].format(video_key=key, **place)
-        if key in self._videos and self._videos[key].path != path:
-            self._videos.pop(key).close()
-        if key not in self._videos:
-            self._videos[key] = Video(path, fps)
-        video = self._videos[key]
-        start = episode.get(f"videos/{key}/from_timestamp", 0.0)
-        stop = episode.get(f"videos/{key}/to_timestamp", video.count / fps)
-        count, needed = round((stop - start) * fps), round(times.max() * fps) + 1
-        if 0 < count < needed:
+    def _log(self, number: int, found: dict[str, Array]) -> Log:
+        where, notes = f"{self._root} (episode {number})", list(self._notes)
+        entry, rows = self._listed[number], self._listed[number]["length"]
+        steps, stamps = (columns.numbers(where, found, key) for key in ("frame_index", "timestamp"))
+        steps = np.arange(rows) if steps is None else steps
+        if len(gaps := np.flatnonzero(np.diff(steps) != 1)):
             raise BadEpisode(
-                path, f"it has {count} frames of episode {number}, which needs {needed}."
+                where,
+                f"its frame_index goes from {steps[gaps[0]]:g} to {steps[gaps[0] + 1]:g}, so rows "
+                "are missing or repeated. Make each unbroken run of rows an episode.",
             )
-        if count > needed:
-            notes.append(
-                f"'{key}' has more frames than some episodes have rows. As in LeRobot, each row "
-                "took the frame at its timestamp."
+        stamps = steps / (self._fps or _USUAL_FPS) if stamps is None else stamps
+        for camera in self._cameras:
+            found[camera.key] = camera.frames(number, steps, stamps, notes)
+        for key in self._dropped:
+            found.setdefault(key, np.zeros(()))  # So that --key knows its name.
+        self._check_images(where, found)
+        if isinstance(entry.get("success"), bool):
+            found.setdefault("success", (np.arange(rows) == rows - 1) & entry["success"])
+        keys = columns.keys(found, self._info, self._options)
+        keys |= columns.done(where, found, self._options, notes)
+        vectors = {key: x.shape[1] for key, x in found.items() if len(x.shape) == 2}
+        return Log(
+            where,
+            found,
+            "after",
+            ends=[rows],
+            keys=keys,
+            task=columns.task(where, found, entry, self._tasks, notes),
+            notes=notes,
+            fps=self._fps,
+            names={k: x for k, width in vectors.items() if (x := self._info.names(k, width))},
+            share=1 / len(self._parts),
+        )
+
+    def _check_images(self, where: str, found: dict[str, Array]) -> None:
+        """Refuses cameras that should be embedded in the rows, and would be lost as text."""
+        embedded = (k for k, x in self._info.features.items() if x.get("dtype") == "image")
+        lost = [
+            key
+            for key in embedded
+            if key not in self._dropped
+            and (key not in found or not arrays.is_numeric(frames.decoded(where, key, found[key])))
+        ]
+        if lost:
+            raise BadEpisode(
+                self._root,
+                f"its rows hold paths or nothing for {', '.join(map(repr, lost))}, and no JPEG, "
+                f"PNG or TIFF images. Embed the images, or import without them: {dropping(lost)}",
             )
-        return video.at(start + times)
