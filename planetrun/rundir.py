@@ -55,7 +55,12 @@ class RunDir:
                 f"The [spec] table of {self.config} is missing or damaged. Restore it from a copy, "
                 "or upgrade planetrun if a newer release wrote it."
             ) from None
-        return resolve.saved(self.config, version, values), spec
+        settings, action = resolve.saved(self.config, version, values), spec.action
+        if version < 3 and action.unit_bounds and not (action.discrete or settings.train.online):
+            # Only its data can tell whether these were an env's bounds.
+            guessed = action.model_copy(update={"source": "guess"})
+            spec = spec.model_copy(update={"action": guessed})
+        return settings, spec
 
     def write_config(self, settings: Settings, spec: Spec) -> None:
         values = {

@@ -26,8 +26,9 @@ from planetrun.errors import PlanetrunError
 @click.option("--workers", type=POSITIVE, help="Envs to run at once. [default: 2]")
 def collect(out: Path, episodes: int | None, policy: str, follow: bool, **flags: Any) -> None:
     """Add episodes to a directory."""
-    given, episodes = options.given(flags), episodes or (None if follow else 10)
     own = re.fullmatch(usercode.REFERENCE, policy) and not Path(policy).exists()
+    how = " with your own policy" if own else " with random actions" * (policy == "random")
+    given, episodes = options.given(flags, f"collect{how}"), episodes or (None if follow else 10)
     if follow and (own or policy == "random"):
         raise PlanetrunError("--follow needs a run to follow. Pass --policy RUN.")
     options.start(tensorflow=not own and policy != "random")

@@ -69,11 +69,17 @@ def settings(command: Command) -> Command:
     return command
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """Merges the settings file, `--set` and the other flags, in that order."""
-    from planetrun.config import resolve
+def given(flags: dict[str, Any], command: str | None = None) -> dict[str, Any]:
+    """Merges the settings file, `--set` and the other flags, in that order.
+
+    Args:
+        command: One that reads only some settings. A file may hold those of other commands too.
+    """
+    from planetrun.config import resolve, unused
 
     assigned = resolve.parse_assignments(flags["assignments"])
+    if command:
+        unused.refuse(command, assigned)
     return resolve.of_flags(flags, assigned)
 
 

@@ -6,7 +6,8 @@ To change a default or to add a setting, raise `FORMAT_VERSION` and note the old
 from typing import Any
 
 # Of config.toml, and so of the run directory that holds it.
-FORMAT_VERSION = 2
+# Version 3 added the rate, the names and the source of the action bounds to the spec.
+FORMAT_VERSION = 3
 
 # By format version and preset, the values that differ from those of the next version. A setting
 # that did not exist yet has the value that does what the code then did. None is an unset one.
@@ -38,6 +39,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
         },
         "debug": {"critic.updates": 2},
     },
+    2: {},
 }
 
 

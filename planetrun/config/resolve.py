@@ -30,7 +30,7 @@ _FLAGS = {
 }
 
 # These shape the weights or give the run's episodes their meaning, so a run keeps them for life.
-_FIXED = (
+FIXED = (
     "preset",
     "seed",
     "model.",
@@ -154,7 +154,8 @@ def resume(saved: Settings, *layers: Mapping[str, Any]) -> Settings:
     meets_env = settings.env.name and not saved.env.name
     for name, old in before.items():
         told = old is None and (name in _TOLD_LATER or (meets_env and name.startswith("env.")))
-        if name.startswith(_FIXED) and not told and after[name] != old:
+        told = told or (name == "env.action_bounds" and not saved.train.online)
+        if name.startswith(FIXED) and not told and after[name] != old:
             was = f"without {name}" if old is None else f"with {name} = {old!r}"
             raise PlanetrunError(
                 f"This run was made {was}, which cannot change to {after[name]!r}. Leave it out, "

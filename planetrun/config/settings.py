@@ -3,6 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, get_args
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -19,6 +20,7 @@ from pydantic import PositiveFloat as Positive
 from pydantic import PositiveInt as Size
 
 from planetrun import usercode
+from planetrun.errors import PlanetrunError
 
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -26,6 +28,8 @@ Side = Annotated[int, Field(ge=4, le=1024)]
 Width = Annotated[int, Field(ge=1, le=16_384)]
 # Counts of steps that are unrolled into a graph, each of which takes time to trace.
 Unrolled = Annotated[int, Field(ge=1, le=500)]
+# For every column of an action, or for each.
+Bound = float | tuple[float, ...]
 Schedule = Literal["constant", "linear", "cosine", "exponential"]
 Codec = Literal["keypoints", "patches", "both", "conv"]
 Summary = Literal[
@@ -53,6 +57,12 @@ def _or_users(*choices: str) -> AfterValidator:
 
 def _square(value: Any) -> Any:
     return (value, value) if isinstance(value, int) else value
+
+
+def _ordered(low: np.ndarray, high: np.ndarray) -> bool:
+    """Whether they are bounds. Some columns may be fixed, but not all."""
+    alike = low.shape == high.shape or not (low.shape and high.shape)
+    return bool(alike and (low <= high).all() and (low < high).any())
 
 
 def _listed(value: Any) -> Any:
@@ -85,7 +95,7 @@ class EnvSettings(_Section):
     kwargs: dict[str, Any] = {}
     obs: Literal["pixels", "state", "both"] | None = None
     action_repeat: Size | None = None
-    action_bounds: tuple[float, float] | None = None
+    action_bounds: tuple[Bound, Bound] | None = None
     image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(_square)] = None
     render: Literal["fast", "stock"] = "fast"
     camera: int | None = None
@@ -93,6 +103,17 @@ class EnvSettings(_Section):
     max_decisions: Size = 27_000
     workers: Annotated[int, Field(ge=1, le=256)] = 2
     timeout: Positive = 300.0
+
+    def bounds_of(self, columns: int) -> np.ndarray | None:
+        """`action_bounds` as `[2, columns]`, if it is set."""
+        if self.action_bounds is None:
+            return None
+        if {np.shape(side) for side in self.action_bounds} - {(), (columns,)}:
+            raise PlanetrunError(
+                f"The action has {columns} columns, so each side of env.action_bounds must be one "
+                f"number or a list of {columns}."
+            )
+        return np.array([np.broadcast_to(side, columns) for side in self.action_bounds], float)
 
 
 class DataSettings(_Section):
@@ -271,6 +292,6 @@ class Settings(_Section):
             raise ValueError(
                 "explore.reward_free needs model.ensemble, critic.enabled and explore.bonus"
             )
-        if bounds and bounds[0] >= bounds[1]:
+        if bounds and not _ordered(*map(np.array, bounds)):
             raise ValueError("env.action_bounds must be [low, high] with low below high")
         return self

@@ -60,6 +60,7 @@ class Controller:
     ) -> None:
         self._networks, self._settings, self._spec = networks, settings, spec
         self.action_spec = spec.action
+        spec.action.require_bounds()
         self._proposing = networks.has_critic and score is None
         self._behaviour = None if score else networks.world.behaviour
         self._traced, self._xla = score is None, xla
@@ -125,9 +126,7 @@ class Controller:
                 return habit.usual(), after
         if settings.method == "policy" and self._proposing:
             return self._mode(state.features), after
-        start = tf.zeros_like(memory.plan)
-        if settings.warm_start:
-            start = tf.concat([memory.plan[:, 1:], start[:, :1]], 1)
+        start = first_guess(self._spec.action, memory, settings.warm_start)
         mean = self.plan(state, start, memory.time[0]).mean
         action = self._legalise(mean[:, 0])
         if habit:
@@ -175,7 +174,8 @@ class Controller:
         proposals = None
         if self._proposing and settings.policy_candidates:
             proposals = self._propose(state, tf.stack([time, 1]))
-        return planner.plan(score, self._legalise, start, seed, settings, proposals)
+        reach = search_space(self._spec.action)[1]
+        return planner.plan(score, self._legalise, start, seed, settings, proposals, reach)
 
     def predicted_return(
         self, state: State, actions: tf.Tensor, time: tf.Tensor | int = 0
@@ -206,7 +206,7 @@ class Controller:
         return tf.reshape(total, [-1, count])
 
     def _mode(self, features: tf.Tensor) -> tf.Tensor:
-        return self._networks.actor(features, tf.zeros([self._spec.action.size])).mode
+        return self._kept(self._networks.actor(features, tf.zeros([self._spec.action.size])).mode)
 
     def _propose(self, state: State, seed: tf.Tensor) -> tf.Tensor:
         """Follows the policy through the model, giving `[envs, P, horizon, A]`."""
@@ -217,9 +217,13 @@ class Controller:
         )
         state, actions = repeat(state, count), []
         for step in tf.unstack(noise, settings.horizon):
-            actions.append(self._networks.actor(state.features, step).action)
+            actions.append(self._kept(self._networks.actor(state.features, step).action))
             state = self._networks.world.rssm.imagine_step(state, actions[-1])
         return tf.reshape(tf.stack(actions, 1), [-1, count, settings.horizon, size])
+
+    def _kept(self, action: tf.Tensor) -> tf.Tensor:
+        """The policy's action, which spans the model's units, within bounds that may be less."""
+        return self._legalise(action) if self._spec.action.scale else action
 
     def _legalise(self, actions: tf.Tensor) -> tf.Tensor:
         return legalise(self._spec.action, actions)
@@ -229,7 +233,22 @@ def legalise(spec: ActionSpec, actions: tf.Tensor) -> tf.Tensor:
     """The nearest actions that can be taken."""
     if spec.discrete:
         return one_hot_argmax(actions, spec.classes)
-    return tf.clip_by_value(actions, -1.0, 1.0)
+    return tf.clip_by_value(actions, *(spec.limits if spec.scale else (-1.0, 1.0)))
+
+
+def search_space(spec: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and the half width `[A]` of the first samples, in the model's units."""
+    low, high = np.clip(spec.limits, -1, 1)
+    return (low + high) / 2, (high - low) / 2
+
+
+def first_guess(spec: ActionSpec, memory: Memory, warm: bool) -> tf.Tensor:
+    """Where a search starts: the rest of the last plan if `warm`, and the middle of the bounds."""
+    middle = tf.zeros_like(memory.plan) + search_space(spec)[0]
+    if not warm:
+        return middle
+    rest = tf.concat([memory.plan[:, 1:], middle[:, :1]], 1)
+    return tf.where(memory.time[:, None, None] > 0, rest, middle)
 
 
 def repeat(state: State, count: int) -> State:

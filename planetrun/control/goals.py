@@ -1,5 +1,6 @@
 """Plans towards an observation, with a model that needs no rewards."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.control import planner
-from planetrun.control.controller import Memory, legalise, repeat
+from planetrun.control.controller import Memory, first_guess, legalise, repeat, search_space
 from planetrun.errors import PlanetrunError
 from planetrun.model.rssm import State
 from planetrun.model.world import Percept, WorldModel
@@ -89,7 +90,8 @@ class GoalSeeker:
         memory: Memory,
     ) -> tuple[tf.Tensor, Memory]:
         """Like `Controller.decide`. What `goal` leaves out does not count."""
-        world, size = self._world, self._spec.action.size
+        world, action, size = self._world, self._spec.action, self._spec.action.size
+        action.require_bounds()
         pair = observation, {**observation, **goal}
         inputs = [world.prepare(rows) for rows in pair]
         now, then = (world.perceive(*both) for both in zip(pair, inputs, strict=True))
@@ -100,8 +102,8 @@ class GoalSeeker:
         def score(actions: tf.Tensor) -> tf.Tensor:
             count, horizon = actions.shape[1:3]
             reached, features = repeat(state, count), []
-            for action in tf.unstack(tf.reshape(actions, [-1, horizon, size]), axis=1):
-                reached = world.rssm.imagine_step(reached, action)
+            for step in tf.unstack(tf.reshape(actions, [-1, horizon, size]), axis=1):
+                reached = world.rssm.imagine_step(reached, step)
                 features.append(reached.features)
             futures = tf.stack(features, 1)
             futures = tf.reshape(futures, [-1, count, horizon, futures.shape[-1]])
@@ -109,13 +111,11 @@ class GoalSeeker:
             squared += self._in_vectors(state, futures, inputs[1][-1] - inputs[0][-1], goal)
             return -tf.reduce_mean(tf.sqrt(squared), -1)
 
-        start = tf.concat([memory.plan[:, 1:], tf.zeros_like(memory.plan[:, :1])], 1)
-        seed = tf.stack([memory.time[0], 0])
-        mean = planner.plan(
-            score, lambda x: legalise(self._spec.action, x), start, seed, self._search
-        ).mean
+        start, reach = first_guess(action, memory, warm=True), search_space(action)[1]
+        seed, legal = tf.stack([memory.time[0], 0]), functools.partial(legalise, action)
+        mean = planner.plan(score, legal, start, seed, self._search, reach=reach).mean
         after = Memory(*state, mean, memory.time + 1, memory.seen)
-        return legalise(self._spec.action, mean[:, 0]), after
+        return legal(mean[:, 0]), after
 
     def _in_pictures(
         self, state: State, futures: tf.Tensor, now: Percept, then: Percept, goal: Mapping[str, Any]

@@ -30,8 +30,9 @@ def elite_weights(scores: tf.Tensor, settings: PlannerSettings) -> tf.Tensor:
     if settings.method != "mppi":
         return tf.ones_like(scores) / settings.elites
     # In units of the scores' own spread, so that one temperature suits any reward scale.
-    spread = tf.math.reduce_std(scores, -1, keepdims=True) + 1e-8
-    return tf.nn.softmax((scores - scores[:, :1]) / (settings.temperature * spread))
+    spread = tf.math.reduce_std(scores, -1, keepdims=True)
+    lag = tf.math.divide_no_nan(scores - scores[:, :1], spread)
+    return tf.nn.softmax(lag / settings.temperature)
 
 
 def plan(
@@ -41,6 +42,7 @@ def plan(
     seed: tf.Tensor,
     settings: PlannerSettings,
     proposals: tf.Tensor | None = None,
+    reach: np.ndarray | float = 1.0,
 ) -> Plan:
     """Refits a Gaussian over action sequences to its best samples.
 
@@ -50,6 +52,7 @@ def plan(
         mean: `[envs, horizon, A]`, where the search starts.
         seed: `[2]`. All envs share the noise, so none depends on what it is batched with.
         proposals: `[envs, P, horizon, A]`, which compete in every iteration.
+        reach: `[A]`, the unit of the settings' standard deviations.
     """
     horizon, size = mean.shape[1:]
     shape = [settings.iterations, settings.candidates, horizon, size]
@@ -66,9 +69,9 @@ def plan(
         weights = elite_weights(scores, settings)[:, :, None, None]
         mean = tf.reduce_sum(weights * elites, 1)
         variance = tf.reduce_sum(weights * tf.square(elites - mean[:, None]), 1)
-        return Plan(mean, tf.sqrt(variance) + settings.min_std, elites, scores)
+        return Plan(mean, tf.sqrt(variance) + settings.min_std * reach, elites, scores)
 
-    result = refit(0, mean, settings.std * tf.ones_like(mean))
+    result = refit(0, mean, settings.std * reach * tf.ones_like(mean))
     if settings.iterations > _LONGEST_UNROLL:
         return tf.while_loop(
             lambda i, _: i < settings.iterations,

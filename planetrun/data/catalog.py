@@ -1,6 +1,6 @@
 """Keeps track of the usable episodes in some stores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from absl import logging
 from planetrun.data import episode as episode_file
 from planetrun.data import units
 from planetrun.data.episode import BadEpisode, EpisodeInfo, Header
+from planetrun.data.matching import Matching
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec
@@ -30,7 +31,9 @@ class Catalog:
         self.stores = stores
         self.episodes: dict[str, EpisodeInfo] = {}
         self._max_mb, self._action_units = max_mb, action_units
-        self._normalised: set[Path] = set()
+        self._normalised: set[Store] = set()
+        self._matching: Matching | None = None
+        self._summaries: dict[str, Episode] = {}
         self._spec: Spec | None = None
         self._seen: set[str] = set()
         self._rejected: dict[str, tuple[Path, int]] = {}
@@ -55,7 +58,7 @@ class Catalog:
         try:
             info = episode_file.read_info(path, self._max_mb)
             if self._spec:
-                _check(info, self._spec, "the run")
+                _check(self._arranged(name, info), self._spec, "the run")
         except BadEpisode as error:
             logging.warning("Leaving out %s", error)
             self._rejected[name] = path, size
@@ -78,20 +81,66 @@ class Catalog:
         for info in infos:
             _require_columns(info, {key: first.columns[key] for key in shared}, first.path.name)
         recorded = [record.spec for store in self.stores if (record := store.record()).spec]
-        return recorded[0] if recorded else spec_of(infos)
+        if recorded:
+            return recorded[0]
+        return spec_of([self._arranged(name, info) for name, info in self.episodes.items()])
 
-    def require(self, spec: Spec, source: str) -> None:
-        """Raises if a listed episode does not fit `spec`. Later ones that do not are left out."""
-        for info in self.episodes.values():
-            _check(info, spec, source)
+    def require(self, spec: Spec, source: str) -> Spec:
+        """Raises if a listed episode does not fit `spec`. Later ones that do not are left out.
+
+        Returns:
+            The spec, with the rate and the names that the stores add to it.
+        """
+        self._matching = matching = Matching(self.stores, spec)
+        for name, info in self.episodes.items():
+            _check(self._arranged(name, info), spec, source)
         self._spec = spec
         self._normalised = {
-            store.path
+            store
             for store in self.stores
-            if units.normalised(
-                store, [*self.held_by(store).values()], spec.action, self._action_units
-            )
+            if (held := self.held_by(store))
+            and units.normalised(store, self.logged_range(held), spec.action, self._action_units)
         }
+        return spec.model_copy(update={"fps": matching.fps, "names": matching.names})
+
+    def logged_range(self, names: Iterable[str]) -> np.ndarray:
+        """The lowest and the highest actions `[2, N]` of some episodes, in their files' units."""
+        infos = [self._arranged(name, self.episodes[name]) for name in names]
+        low, high = [info.action_low for info in infos], [info.action_high for info in infos]
+        return np.array([np.min(low, axis=0), np.max(high, axis=0)])
+
+    def summary(self, name: str) -> Episode:
+        """The lowest, mean and highest values `[3, N]` of an episode's action and vectors."""
+        if name not in self._summaries:
+            info = self.episodes[name]
+            keys = [k for k, x in info.columns.items() if not episode_file.is_image(x)]
+            episode = episode_file.read(info.path, self._max_mb, keys)
+            found = {}
+            for key in keys:
+                rows = episode[key][key == "action" :].astype(np.float64)
+                rows = rows.reshape(len(rows), -1)
+                found[key] = np.array([rows.min(axis=0), rows.mean(axis=0), rows.max(axis=0)])
+            self._summaries[name] = found
+        return self._converted(name, self._summaries[name])
+
+    def _store_of(self, name: str) -> Store:
+        return self.stores[int(name.partition("/")[0])]
+
+    def _arranged(self, name: str, info: EpisodeInfo) -> EpisodeInfo:
+        self._matching = self._matching or Matching(self.stores)
+        ends = {"action": np.array([info.action_low, info.action_high])}
+        low, high = self._matching.arranged(self._store_of(name), ends)["action"]
+        return info._replace(action_low=low, action_high=high)
+
+    def _converted(self, name: str, arrays: Episode) -> Episode:
+        """An episode's arrays in the order and the units of the spec."""
+        assert self._spec and self._matching
+        store = self._store_of(name)
+        arrays = self._matching.arranged(store, arrays)
+        if store in self._normalised:
+            action = self._spec.action
+            arrays["action"] = action.clip(action.stretch(arrays["action"]))
+        return arrays
 
     def held_by(self, store: Store) -> dict[str, EpisodeInfo]:
         """The episodes of one of the stores."""
@@ -114,26 +163,22 @@ class Catalog:
             self._rejected[name] = path, _size(path)
             del self.episodes[name]
             return None
-        if path.parent in self._normalised:
-            episode["action"][1:] = self._spec.action.decode(episode["action"][1:])
+        episode = self._converted(name, episode)
+        episode["action"][0] = 0
         return episode
 
 
 def spec_of(infos: Sequence[EpisodeInfo]) -> Spec:
-    """Infers a spec from files. Actions within -1..1 are taken to have those bounds."""
+    """Infers a spec from files. Each column of the action is bounded by its logged range."""
     columns = infos[0].columns
     low = np.min([info.action_low for info in infos], axis=0)
     high = np.max([info.action_high for info in infos], axis=0)
     discrete = columns["action"].dtype.kind == "i"
-    if discrete:
-        low = np.minimum(low, 0)
-        if (high - low).max() >= 1000:
-            raise PlanetrunError(
-                f"'action' in {infos[0].path.parent} holds integers up to {high.max()}, which are "
-                "read as discrete choices. Save continuous actions as floats."
-            )
-    elif max(-low.min(), high.max()) <= 1:
-        low, high = -np.ones_like(low), np.ones_like(high)
+    if discrete and (high - low).max() >= 1000:
+        raise PlanetrunError(
+            f"'action' in {infos[0].path.parent} holds integers up to {high.max()}, which are "
+            "read as discrete choices. Save continuous actions as floats."
+        )
     observations = {
         key: ObservationSpec.model_validate(
             {
@@ -151,7 +196,8 @@ def spec_of(infos: Sequence[EpisodeInfo]) -> Spec:
         shape=columns["action"].shape,
         low=tuple(low.tolist()),
         high=tuple(high.tolist()),
-    )
+        source="logs",
+    ).rescaled()
     return Spec(observations=observations, action=action, reward="reward" in columns)
 
 

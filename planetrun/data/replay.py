@@ -33,6 +33,7 @@ class Replay:
     Attributes:
         size: How many episodes there are.
         counted: How many of them `env_steps` counts. Online, data from elsewhere is a head start.
+        ranges: By key, the lowest and highest values `[episodes, 2, D]` of each vector.
         reward_scale: The unit of the model's rewards and values.
         bonus: The weight, in that unit, of the reward for exploring.
         idle_reward: An episode that gets no more than this for long needs bursts of random actions.
@@ -60,6 +61,8 @@ class Replay:
             if staged
             else Loader(self._sampler, strategy, worker, workers)
         )
+        self._vectors = spec.keys("vector")
+        self.ranges: dict[str, np.ndarray] = {}
         self._names: list[str] = []
         self._validated: list[str] = []
         self._held_out: list[str] = []  # Identities, as are the next.
@@ -81,6 +84,8 @@ class Replay:
         self._scale_rewards()
         self.bonus, self.idle_reward = rewards.exploration(list(episodes.values()), settings)
         self._sampler.bonus = self.bonus
+        summaries = [self._catalog.summary(name) for name in episodes]
+        self.ranges = {key: np.stack([x[key][::2] for x in summaries]) for key in self._vectors}
         self._weigh_logs()
         self._split()
         counted = [
@@ -155,7 +160,7 @@ class Replay:
     def _scale_rewards(self) -> None:
         infos, settings = list(self._catalog.episodes.values()), self._settings
         largest, outliers = rewards.usual_largest(infos, settings.data.reward_outlier_ratio)
-        self.reward_scale = largest if settings.model.style == "normed" and largest > 1e-6 else 1.0
+        self.reward_scale = largest if settings.model.style == "normed" and largest else 1.0
         if outliers and self._reward_limit == math.inf:
             rewards.warn(outliers, largest)
         self._reward_limit = self._sampler.reward_limit = largest if outliers else math.inf

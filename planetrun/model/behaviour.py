@@ -6,11 +6,12 @@ that learns to repeat it, which fits the logs well and fails on the robot.
 
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from planetrun.model.actor_critic import one_hot_argmax
 from planetrun.model.layers import MLP, Maker
-from planetrun.specs import ActionSpec
+from planetrun.specs import Spec
 
 _PEAKS = 5
 # With actions in -1..1. Without a floor, all effort would go to the actions that never vary.
@@ -27,6 +28,10 @@ class Mixture(NamedTuple):
     log_share: tf.Tensor  # `[N, peaks]`
     mean: tf.Tensor  # `[N, peaks, A]`
     std: tf.Tensor
+    # Each `[A]`: the mean of all logged actions, and the bounds.
+    origin: tf.Tensor | float = 0.0
+    low: tf.Tensor | float = -1.0
+    high: tf.Tensor | float = 1.0
 
     def surprise(self, actions: tf.Tensor) -> tf.Tensor:
         """`[N, M]` for `[N, M, A]`: nats for each dimension, above the least that is possible."""
@@ -45,7 +50,7 @@ class Mixture(NamedTuple):
     def purpose(self) -> tf.Tensor:
         """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
         # Not `usual`: noise that is fitted with several peaks has a heaviest one too.
-        signal = tf.reduce_mean(tf.square(self._centre()), -1) / _LEAST_STD**2
+        signal = tf.reduce_mean(tf.square(self._centre() - self.origin), -1) / _LEAST_STD**2
         return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
 
     def usual(self) -> tf.Tensor:
@@ -56,13 +61,13 @@ class Mixture(NamedTuple):
         near = share[:, None] * tf.exp(-tf.square(distance / 4))
         weights = tf.gather(near, tf.argmax(tf.reduce_sum(near, -1), -1), batch_dims=1)[:, :, None]
         mean = tf.reduce_sum(weights * self.mean, 1) / tf.reduce_sum(weights, 1)
-        return tf.clip_by_value(mean, -1.0, 1.0)
+        return tf.clip_by_value(mean, self.low, self.high)
 
     def alternatives(self, seed: tf.Tensor) -> tf.Tensor:
         """`[N, M, A]`: each peak, and a sample on either side of it."""
         step = self.std * tf.random.stateless_normal(self.mean.shape[1:], seed)
         actions = tf.concat([self.mean, self.mean + step, self.mean - step], 1)
-        return tf.clip_by_value(actions, -1.0, 1.0)
+        return tf.clip_by_value(actions, self.low, self.high)
 
     def _centre(self) -> tf.Tensor:
         return tf.reduce_sum(tf.exp(self.log_share)[:, :, None] * self.mean, 1)
@@ -110,10 +115,11 @@ class Behaviour(tf.Module):
         caution: From 1, where all that a run knows is logged, to 0, where it has tried all itself.
     """
 
-    def __init__(self, maker: Maker, spec: ActionSpec, hidden: int, features: int) -> None:
+    def __init__(self, maker: Maker, spec: Spec, hidden: int, features: int) -> None:
         super().__init__()
-        self._spec = spec
-        outputs = spec.size if spec.discrete else _PEAKS * (1 + 2 * spec.size)
+        action = self._spec = spec.action
+        self._origin = np.array(spec.action_mean or 0, np.float32)
+        outputs = action.size if action.discrete else _PEAKS * (1 + 2 * action.size)
         self.net = MLP(maker, 2 * hidden + 1, hidden, outputs, "behaviour", gain=0.3)
         self.recall = MLP(maker, features, hidden, hidden, "behaviour/recall", gain=0.0)
         self.caution = tf.Variable(1.0, trainable=False, name="behaviour/caution")
@@ -126,7 +132,9 @@ class Behaviour(tf.Module):
             return Choices(tuple(map(tf.nn.log_softmax, tf.split(x, self._spec.classes, -1))))
         peaks = tf.reshape(x, [-1, _PEAKS, 1 + 2 * self._spec.size])
         share, mean, std = tf.split(peaks, [1, self._spec.size, self._spec.size], -1)
-        return Mixture(tf.nn.log_softmax(share[:, :, 0]), mean, _LEAST_STD + tf.sigmoid(std))
+        fixed = map(tf.constant, (self._origin, *self._spec.limits))
+        std = _LEAST_STD + tf.sigmoid(std)
+        return Mixture(tf.nn.log_softmax(share[:, :, 0]), mean, std, *fixed)
 
     def habit(self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor) -> Habit:
         """For acting. It heeds motion only where a still view leaves the action in doubt.
@@ -138,6 +146,8 @@ class Behaviour(tf.Module):
         needed = still.entropy() - tf.where(aimless, moving.entropy(), 0.0) > _DOUBT
 
         def pick(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+            if len(np.shape(first)) < 2:  # It is the same for all rows.
+                return first
             return tf.where(tf.reshape(needed, [-1] + [1] * (first.shape.rank - 1)), second, first)
 
         return tf.nest.map_structure(pick, still, moving)

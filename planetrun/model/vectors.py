@@ -1,6 +1,6 @@
 """The encoder and decoder for vector observations, which are joined into one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -8,16 +8,26 @@ import tensorflow as tf
 from planetrun.model.layers import MLP, Dense, Maker
 from planetrun.observations import ObservationSpec
 
+# The most scales that a column's range may span. Ordinary columns stay well within it.
+_WIDEST = 32
+# Of the episodes, so many at each end of a column's range may hold a glitch.
+_RARE_SHARE = 0.02
+
 
 def column_scales(values: np.ndarray) -> np.ndarray:
-    """A scale for each column of `[N, D]`. That of a moving column depends on no other's units."""
-    std, size = values.std(axis=0), np.abs(values.mean(axis=0))
-    # Rounding to float32, as of a timestamp, or a simulator's jitter about a resting body.
-    still = std <= np.maximum(2e-7 * size, np.clip(1e-5 * size, 1e-9, 1e-5))
-    resting = still | (np.subtract(*np.percentile(values, [75, 25], axis=0)) < 0.1 * std)
-    # What has hardly moved yet may move as far as the others do, once the policy improves.
-    borrowed = 0.1 * (1.0 if resting.all() else min(1.0, np.median(std[~resting])))
-    return np.where(still, 0.01 * size, 1.1 * std) + resting * borrowed
+    """A scale for each column of `[N, D]`, in its own unit. It is 0 for one that never moves."""
+    return np.where(np.ptp(values, axis=0) > 0, 1.1 * values.std(axis=0), 0)
+
+
+def least_scales(low: np.ndarray, high: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The scales `[D]` that episodes with the ranges `[episodes, D]` need.
+
+    A column that was at rest in the first episodes may move far once the policy improves.
+    """
+    rare = min(max(1, int(_RARE_SHARE * len(low))), (len(low) - 1) // 2)
+    usual = np.sort(high, axis=0)[-1 - rare] - np.sort(low, axis=0)[rare]
+    whole = high.max(axis=0) - low.min(axis=0)
+    return np.where((scale > 0) | (usual > 0), usual, whole) / _WIDEST
 
 
 class VectorCodec(tf.Module):
@@ -45,9 +55,25 @@ class VectorCodec(tf.Module):
         self.mean.assign(np.concatenate(means).astype(np.float32))
         self.scale.assign(np.concatenate(scales).astype(np.float32))
 
+    def widen(
+        self,
+        ranges: Mapping[str, np.ndarray],
+        agree: Callable[[list[float]], Sequence[float]],
+    ) -> None:
+        """Raises the scales that the episodes, with `[episodes, 2, D]` ranges, have outgrown.
+
+        Args:
+            agree: Gives every worker the same scales.
+        """
+        low, high = np.concatenate([ranges[key] for key, _ in self._specs], -1).swapaxes(0, 1)
+        scale = self.scale.numpy()
+        least = agree(least_scales(low, high, scale).tolist())
+        self.scale.assign(np.maximum(scale, np.array(least, np.float32)))
+
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
         parts = [tf.reshape(observation[key], [-1, spec.size]) for key, spec in self._specs]
-        return 2 * tf.asinh((tf.concat(parts, -1) - self.mean) / (2 * self.scale))
+        offset = tf.concat(parts, -1) - self.mean
+        return 2 * tf.asinh(tf.math.divide_no_nan(offset, 2 * self.scale))
 
     def restore(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
         values = 2 * self.scale * tf.sinh(x / 2) + self.mean

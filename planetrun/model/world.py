@@ -65,7 +65,7 @@ class WorldModel(tf.Module):
         self.head = MLP(maker, features, model.hidden_size, 2, "outcome", gain=0.0)
         self.reward_scale = tf.Variable(1.0, trainable=False, name="reward_scale")
         self.behaviour = (
-            Behaviour(maker, spec.action, model.hidden_size, features) if model.imitation else None
+            Behaviour(maker, spec, model.hidden_size, features) if model.imitation else None
         )
         self.extra_loss = (
             custom.loss(settings, spec, features, maker.rng.spawn(1)[0])

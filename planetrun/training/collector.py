@@ -12,8 +12,8 @@ from planetrun.data import collect, rollout
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
 from planetrun.model import checkpoint_files, networks
-from planetrun.model.trained import load_trained
 from planetrun.rundir import RunDir
+from planetrun.training.loading import load_trained
 
 # How long `--follow` gives a trainer that was started at the same time to save a checkpoint.
 _PATIENCE_SECONDS = 300

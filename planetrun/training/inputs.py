@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from absl import logging
 
 from planetrun import remote
+from planetrun.actions import ActionSpec
 from planetrun.config import presets, resolve
 from planetrun.config.resolve import Overrides
-from planetrun.config.settings import Settings
+from planetrun.config.settings import EnvSettings, Settings
 from planetrun.control.controller import require_rewards
+from planetrun.data import agreement, bounds
 from planetrun.data.catalog import Catalog
 from planetrun.data.findings import judge
 from planetrun.data.store import Store
@@ -70,8 +73,11 @@ def requested_settings(run: RunDir, given: Overrides) -> tuple[Settings, Spec | 
     train = settings.train
     if not (online or train.wait_for_data) and train.steps is None and train.env_steps is not None:
         raise PlanetrunError("--env-steps needs --env. Offline, give the total as --steps.")
-    if saved:
-        return settings, spec
+    if spec:
+        # An env applies the setting itself.
+        told = "action_bounds" in given.get("env", {}) and not online
+        action = bounds.of_trained(spec.action, settings.env, told)
+        return settings, spec.model_copy(update={"action": action})
     settings = _with_recorded_env(settings, given)
     env = Store(run.episodes).record().continued(settings.env, given.get("env", {}))
     if settings.preset == "planet" and env.name and not env.action_repeat:
@@ -118,12 +124,13 @@ def _places(given: Sequence[str], saved: Sequence[str]) -> list[str]:
 
 
 def _with_recorded_env(settings: Settings, given: Overrides) -> Settings:
-    """Takes env settings that a new run was not given from the record of its data."""
-    records = (Store(path).record().env for path in settings.data.places)
-    recorded = next(filter(None, records), None)
-    if recorded is None or settings.env.name not in (None, recorded.name):
-        return settings
-    ours = recorded.model_dump(exclude={"workers", "timeout", "max_decisions"})
+    """Takes env settings that a new run was not given from the records of its data."""
+    records = [Store(path).record() for path in settings.data.places]
+    repeat = next(filter(None, (record.action_repeat for record in records)), None)
+    ours: Overrides = {"action_repeat": repeat}
+    recorded = next(filter(None, (record.env for record in records)), None)
+    if recorded and settings.env.name in (None, recorded.name):
+        ours = recorded.model_dump(exclude={"workers", "timeout", "max_decisions"})
     return resolve.revise(settings, {"env": resolve.merge(ours, given.get("env", {}))})
 
 
@@ -144,7 +151,7 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
             store.require_episodes()
     catalog = open_catalog(run, settings)
     if env:
-        if any(store.record().env is None for store in catalog.stores[1:]):
+        if not all(x.env or x.action_repeat for x in map(Store.record, catalog.stores[1:])):
             make.warn_of_assumed_repeat(settings.env, env.settings)
         settings = settings.model_copy(update={"env": env.settings})
         catalog.stores[0].check_accepts(env.settings, env.spec, ADVICE)
@@ -152,30 +159,77 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
         require_rewards(saved or env.spec)
         units = settings.data.action_units
         spec = saved.in_env(env.spec, source, ADVICE, units) if saved else env.spec
+        action = spec.action
+        if action.source != "declared":
+            action = action.bounded(env.spec.action.bounds, "declared")
         for note in env.notes:
             logging.warning("%s", note)
     else:
         found_spec = catalog.infer_spec()
         spec = saved or found_spec.select(settings.env.obs).shrunk(settings.env.image_size)
         source = "the run" if saved else next(iter(catalog.episodes.values())).path.name
+        action = spec.action if saved else _first_bounds(spec.action, settings, catalog)
         described = settings.env.model_copy(update={"obs": spec.obs})
         settings = settings.model_copy(update={"env": described})
     for store in catalog.stores[1:]:
-        if settings.env.name:
-            store.record().check_env(store.path, settings.env, "Use other --data, or match it.")
-    catalog.require(spec, source)
+        _check_record(store, settings.env)
+    spec = spec.model_copy(update={"action": action if saved else action.rescaled()})
+    if settings.train.init and not saved:
+        spec = spec.model_copy(update={"names": _inherited_names(settings.train.init, catalog)})
+    spec = catalog.require(spec, source)
+    if saved and action.source != "declared":
+        spec = spec.model_copy(update={"action": bounds.as_logged(action, catalog)})
+        catalog.require(spec, source)
     for store in catalog.stores[1:]:
         if not catalog.held_by(store):
             raise PlanetrunError(f"No usable episode in {store.path}. planetrun inspect says why.")
     _note_resizing(catalog, spec)
-    for store in catalog.stores[1:]:
-        _warn_of_faults(catalog, store, spec, bounded=env is not None)
+    _judge_data(catalog, spec, bounded=spec.action.source == "declared")
+    if not saved and settings.model.imitation and not spec.action.discrete:
+        spec = spec.model_copy(update={"action_mean": _action_mean(catalog, spec, settings)})
     if settings.train.steps is None and settings.train.env_steps is None:
         rows = sum(info.rows for info in catalog.episodes.values())
         total = presets.offline_steps(settings.preset, rows)
         settings = resolve.revise(settings, {"train": {"steps": total}})
     critic = settings.critic.model_copy(update={"discount": settings.discount})
     return Inputs(settings.model_copy(update={"critic": critic}), spec, catalog)
+
+
+def _first_bounds(action: ActionSpec, settings: Settings, catalog: Catalog) -> ActionSpec:
+    """Those of a new run on logs. An env that collected them has applied the setting already."""
+    envs = (store.record().env for store in catalog.stores)
+    applied = any(env and env.action_bounds == settings.env.action_bounds for env in envs)
+    return action if applied else bounds.as_set(action, settings.env)
+
+
+def _inherited_names(init: str, catalog: Catalog) -> dict[str, tuple[str, ...]]:
+    """Named columns are read in the order that the inherited weights know them in."""
+    theirs = RunDir(init).read_config()[1].names
+    ours = (pair for store in catalog.stores for pair in store.record().names.items())
+    return {key: theirs[key] for key, names in ours if sorted(names) == sorted(theirs.get(key, ()))}
+
+
+def _check_record(store: Store, env: EnvSettings) -> None:
+    record, advice = store.record(), "Use other --data, or match it."
+    if env.name:
+        record.check_env(store.path, env, advice)
+    if record.action_repeat and env.action_repeat not in (None, record.action_repeat):
+        raise PlanetrunError(
+            f"{store.path} was recorded with env.action_repeat = {record.action_repeat}, but this "
+            f"run has {env.action_repeat}. {advice}"
+        )
+
+
+def _action_mean(catalog: Catalog, spec: Spec, settings: Settings) -> tuple[float, ...]:
+    """In the model's units, over the demonstrations if there are any."""
+    shown = {Store(path).path for path in settings.data.demos}
+    stores = [store for store in catalog.stores if store.path in shown] or catalog.stores
+    held = {name: info for store in stores for name, info in catalog.held_by(store).items()}
+    if not held:
+        return ()
+    means = [catalog.summary(name)["action"][1] for name in held]
+    mean = np.average(means, axis=0, weights=[info.rows - 1 for info in held.values()])
+    return tuple(spec.action.encode(mean[None])[0].tolist())
 
 
 def _note_resizing(catalog: Catalog, spec: Spec) -> None:
@@ -190,12 +244,22 @@ def _note_resizing(catalog: Catalog, spec: Spec) -> None:
             )
 
 
-def _warn_of_faults(catalog: Catalog, store: Store, spec: Spec, bounded: bool) -> None:
-    record, held = store.record(), catalog.held_by(store)
-    checks = judge.Judge(spec, bounded or record.spec is not None, record.env is not None)
-    share = _JUDGED_ROWS / sum(info.rows for info in held.values())
-    count = min(math.ceil(share * len(held)), _JUDGED_EPISODES)
-    for name in list(held)[:: math.ceil(len(held) / count)]:
-        if episode := catalog.load(name):
-            checks.add(held[name].path.name, episode)
-    judge.warn(f"In a sample of {store.path}", checks.findings())
+def _judge_data(catalog: Catalog, spec: Spec, bounded: bool) -> None:
+    """Warns of faults in a sample of each store, and refuses stores that are in different units."""
+    spreads, collected = {}, True
+    for store in catalog.stores[1:]:
+        record, held = store.record(), catalog.held_by(store)
+        checks, measured = judge.Judge(spec, bounded, record.env is not None), []
+        share = _JUDGED_ROWS / sum(info.rows for info in held.values())
+        count = min(math.ceil(share * len(held)), _JUDGED_EPISODES)
+        for name in list(held)[:: math.ceil(len(held) / count)]:
+            if episode := catalog.load(name):
+                checks.add(held[name].path.name, episode)
+                measured.append(agreement.spreads(episode))
+        judge.warn(f"In a sample of {store.path}", checks.findings())
+        spreads[str(store.path)] = agreement.pooled(measured)
+        collected &= record.env is not None
+    if not collected and (mismatch := agreement.unit_mismatch(spreads)):
+        raise PlanetrunError(
+            f"{mismatch.describe()} Import both into one store, where import says how to convert."
+        )

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from planetrun.config import footprint
+from planetrun.config import footprint, unused
 from planetrun.config.resolve import Overrides
 from planetrun.config.settings import Settings
 from planetrun.control.controller import Controller
@@ -55,7 +55,7 @@ def train(
     try:
         with contextlib.ExitStack() as stack:
             if team.is_chief:
-                _lead(run, settings, saved, team, profile, others_cpu, stop, stack)
+                _lead(run, settings, given, saved, team, profile, others_cpu, stop, stack)
             else:
                 _follow(run, team, stop, stack)
     except tf.errors.OpError as error:
@@ -65,6 +65,7 @@ def train(
 def _lead(
     run: RunDir,
     settings: Settings,
+    given: Overrides,
     saved: Spec | None,
     team: Team,
     profile: bool,
@@ -79,6 +80,8 @@ def _lead(
         envs = stack.enter_context(Workers(settings.env, settings.env.workers))
     found = inputs.check(run, settings, saved, envs.describe() if envs else None)
     settings, spec, _ = found
+    for sentence in unused.in_training(settings, spec, given):
+        logging.warning("%s", sentence)
     footprint.check_training(settings, spec, on_host=team.kind == "cpu")
 
     def write_config() -> None:

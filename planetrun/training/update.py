@@ -22,6 +22,7 @@ from planetrun.model.variables import trainable
 from planetrun.specs import Spec
 from planetrun.training.budget import Counters
 from planetrun.training.distribute import Team
+from planetrun.training.loading import load_trained
 from planetrun.training.optim.optimizer import Optimizer
 
 # The update after which the landmarks are judged. They lock on in about 200.
@@ -77,7 +78,9 @@ class Learner:
         """Sets the normalisation, and takes what fits of `train.init`, once, before training."""
         self.networks.world.fit(sample)
         if self._settings.train.init:
-            inherit(self._settings.train.init, self.networks, self._spec)
+            inherit(
+                load_trained(self._settings.train.init), self.networks, self._spec, self._settings
+            )
 
     def sound(self) -> bool:
         """Whether the weights are fit to be saved."""
@@ -91,6 +94,8 @@ class Learner:
         self.networks.world.reward_scale.assign(reward_scale)
         if behaviour := self.networks.world.behaviour:
             behaviour.caution.assign(replay.caution)
+        if vectors := self.networks.world.vectors:
+            vectors.widen(replay.ranges, self._mean)
         if counters.step < _REVIEW <= until:
             yield from self._train(replay, counters, _REVIEW)
             if counters.step == _REVIEW:
@@ -98,6 +103,10 @@ class Learner:
                 self.networks.world.review(batches, lambda x: [n > 0 for n in self._sum(*x)])
         if counters.step < until:
             yield from self._train(replay, counters, until)
+
+    def _mean(self, values: Sequence[float]) -> list[float]:
+        workers, *totals = self._sum(1, *values)
+        return [total / workers for total in totals]
 
     def _train(self, replay: Replay, counters: Counters, until: int) -> Iterator[Update]:
         with replay.batches(range(counters.step, until)) as take:

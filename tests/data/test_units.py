@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from support import QUIET, TOY, cli, episodes, json_of, refused, save, train
 
+import planetrun
 from planetrun import images
 from planetrun.data.store import Record, Store
 from planetrun.envs.simulator import Simulator
 from planetrun.errors import PlanetrunError
-from planetrun.model.vectors import column_scales
+from planetrun.model.vectors import column_scales, least_scales
 from planetrun.rundir import RunDir
 from planetrun.training import inputs
 
@@ -81,14 +82,16 @@ def test_logs_that_show_their_units_need_no_telling(tmp_path, caplog):
     assert "outside their bounds" in caplog.text
 
 
-def test_a_run_on_normalised_logs_asks_when_it_meets_the_env_and_keeps_its_bounds(tmp_path):
+def test_a_run_on_normalised_logs_asks_when_it_meets_the_env_and_takes_its_bounds(tmp_path):
     run, env = tmp_path / "run", ("--env", WIDE["name"])
     told = ["data.action_units=normalised", "env.workers=1"]
     train(run, "--data", logs(tmp_path / "logs", count=2), "--steps", 2, set=QUIET)
     collect = "collect", "--policy", run, *env, "--episodes", 1, "--out", tmp_path / "played"
     assert told[0] in refused(*collect)
     cli(*collect, set=[*told, "explore.noise=9"])
-    assert np.abs(episodes(tmp_path / "played")[0]["action"]).max() == 2
+    logged = np.concatenate([episode["action"] for episode in episodes(tmp_path / "logs")])
+    played = episodes(tmp_path / "played")[0]["action"]
+    np.testing.assert_allclose(np.ptp(played, axis=0), 2 * np.ptp(logged, axis=0), 1e-6)
 
     # The env pays the size of an action, and a policy this new barely heeds what it sees.
     look = "visualize", run, *env, "--episodes", 1
@@ -99,7 +102,9 @@ def test_a_run_on_normalised_logs_asks_when_it_meets_the_env_and_keeps_its_bound
     assert whole == pytest.approx(2 * half, rel=0.2) and half > 0
 
     train(run, *env, "--env-steps", 20, set=told)
-    assert RunDir(run).read_config()[1].action.bounds == ((-2, -2), (2, 2))
+    action = RunDir(run).read_config()[1].action
+    assert action.bounds == ((-2, -2), (2, 2))
+    np.testing.assert_allclose(action.scale, [2 * logged.min(0), 2 * logged.max(0)], 1e-6)
     message = refused("train", "--logdir", run, set=["env.action_bounds=[-1, 1]"])
     assert "env.action_bounds, which cannot change" in message
 
@@ -128,10 +133,62 @@ def test_a_columns_units_change_no_other_columns_scale(factor, offset):
     np.testing.assert_allclose(after[:2], before[:2], rtol=1e-6)
     if not offset:
         assert after[2] == pytest.approx(factor * before[2])
-    assert np.abs((other - other.mean(axis=0)) / after).max() < 5
+    assert (np.abs(other - other.mean(axis=0)) <= 5 * after).all()
 
 
-def test_a_column_that_has_hardly_moved_is_not_magnified():
-    rng = np.random.default_rng(0)
-    resting = [np.zeros(500), 0.4 + rng.normal(0, 1e-6, 500), 1e-3 * (np.arange(500) == 7)]
-    assert column_scales(np.column_stack([rng.normal(size=500), *resting]))[1:].min() > 0.05
+@pytest.mark.parametrize(("factor", "offset"), [(2.0**-30, 0), (1e3, 0), (1, 4096)])
+def test_the_scale_of_a_column_at_rest_follows_its_unit_too(factor, offset):
+    rng, rows = np.random.default_rng(0), np.arange(500)
+    values = np.column_stack([rng.normal(size=500), 0 * rows + 0.5, rows == 7, rows > 480])
+    scales = column_scales(values)
+    assert scales[1] == 0 and scales[2] == pytest.approx(1.1 * 0.04468, 1e-3)
+    other = column_scales(values * [1, factor, factor, factor] + offset)
+    np.testing.assert_allclose(other, scales * [1, factor, factor, factor], 1e-6)
+
+
+def test_a_scale_grows_once_several_episodes_go_far_and_not_for_a_glitch():
+    low, high = np.zeros((20, 3)), np.full((20, 3), [1e-6, 1, 0])
+    high[:2, 0], high[5, 1], high[9, 2] = 3.2, 65535, 0.64
+    found = least_scales(low, high, np.array([1e-6, 0.3, 0]))
+    np.testing.assert_allclose(found, [0.1, 1 / 32, 0.02])
+
+
+def reaching(seed):
+    """Noisy moves to the origin. One joint is locked, and a switch is seldom on."""
+    rng = np.random.default_rng(seed)
+    place, action = [rng.uniform(-1, 1, 2)], [np.zeros(2)]
+    for _ in range(15):
+        action.append(-0.2 * place[-1] + rng.uniform(-0.05, 0.1, 2))
+        place.append(place[-1] + action[-1])
+    locked, switch = np.full(16, 0.25), np.arange(16) == 3 * seed
+    return {
+        "state": np.column_stack([place, locked, switch]),
+        "action": np.column_stack([action, locked]),
+        "reward": -np.linalg.norm(place, axis=1),
+    }
+
+
+def test_rescaled_and_shifted_logs_give_the_same_actions_rescaled(tmp_path):
+    rng, found = np.random.default_rng(7), []
+    same = {"state": (1, 0), "action": (1, 0), "reward": (1, 0)}
+    other = {"reward": (1e-8, 0)}
+    for key, size in ("state", 4), ("action", 3):
+        factor = 10 ** rng.uniform(-6, 4, size)
+        other[key] = factor, factor * rng.uniform(-3, 3, size)
+    for name, units in ("same", same), ("other", other):
+        for seed in range(7):
+            episode = {k: x * units[k][0] + units[k][1] for k, x in reaching(seed).items()}
+            save(tmp_path / name, str(seed), episode)
+        run = tmp_path / f"{name}-run"
+        train(run, "--data", tmp_path / name, "--steps", 30, set=[*QUIET, "model.ensemble=2"])
+        agent, actions = planetrun.load(run), []
+        for goal in None, episode["state"][-1]:
+            agent.reset(goal=goal)
+            actions += [agent.act(state) for state in episode["state"][:3]]
+        logged = np.concatenate([x["action"][1:] for x in episodes(tmp_path / name)]).astype("f")
+        assert ((logged.min(axis=0) <= actions) & (actions <= logged.max(axis=0))).all()
+        rewards = agent.model.observe(episode, episode["action"]).rewards / units["reward"][0]
+        found.append(((np.array(actions) - units["action"][1]) / units["action"][0], rewards))
+    assert np.ptp(found[0][0][:, 0]) > 0.05
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)

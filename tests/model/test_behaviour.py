@@ -47,6 +47,12 @@ def test_purpose_is_the_share_of_an_action_that_is_not_noise():
     assert mixture([0.5, 0.5], [-0.7, 0.7], 0.1).purpose()[0].numpy() == pytest.approx(0.02)
 
 
+def test_random_logs_have_no_purpose_wherever_their_mean_lies():
+    centred, aside = mixture([1.0], [0.0], 0.3), mixture([1.0], [0.6], 0.3)._replace(origin=0.6)
+    assert aside.purpose().numpy() == pytest.approx(centred.purpose().numpy())
+    assert centred.purpose().numpy() == pytest.approx(1 / 9)
+
+
 def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
     networks = SimpleNamespace(world=SimpleNamespace(behaviour=SimpleNamespace(caution=1.0)))
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from planetrun.data import units
 from planetrun.data.findings.finding import (
     FEWEST_COLLECTED_ROWS,
     FEWEST_ROWS,
@@ -94,7 +93,7 @@ class Actions:
     def findings(self) -> Iterator[Finding]:
         spec, tally = self._spec, self._tally
         low, high = tally.ends
-        if self._bounded and (beyond := units.outside(low, high, spec)).any():
+        if self._bounded and (beyond := spec.exceeded(low, high)).any():
             first = beyond.argmax()
             yield Finding(
                 "actions_out_of_bounds",
