@@ -1,5 +1,6 @@
 """`planetrun import`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ import click
 
 from planetrun.cli import options
 from planetrun.cli.options import PATH
+
+_RATE = click.FloatRange(1e-6, 1e6)
 
 
 @click.command("import")
@@ -52,6 +55,30 @@ from planetrun.cli.options import PATH
     metavar="N",
     help="Shrink frames to a longer side of N. [default: 64 for frames above 256]",
 )
+@click.option("--fps", type=_RATE, metavar="N", help="Resample to N rows a second.")
+@click.option(
+    "--source-fps",
+    type=_RATE,
+    metavar="N",
+    help="The rate that the sources were recorded at. [default: their own word, or their clock]",
+)
+@click.option(
+    "--resample",
+    metavar="last|sum|mean",
+    help="How --fps combines actions: targets, moves per step or velocities. A list gives each "
+    "column its own. [default: as the observations show]",
+)
+@click.option("--names", multiple=True, metavar="KEY=A,B", help="Name a vector's columns.")
+@click.option(
+    "--origin", multiple=True, metavar="KEY=X,Y", help="Subtract these from a vector's columns."
+)
+@click.option(
+    "--scale",
+    multiple=True,
+    metavar="KEY=F",
+    help="Multiply a vector by F, or each column by its own, after --origin.",
+)
+@click.option("--same-units", is_flag=True, help="Accept sources whose ranges differ widely.")
 @click.option("--dry-run", is_flag=True, help="Check and summarise, but write nothing.")
 @options.max_mb
 def import_(
@@ -60,16 +87,34 @@ def import_(
     format_name: str | None,
     keys: tuple[str, ...],
     dry_run: bool,
+    resample: str | None,
+    names: tuple[str, ...],
+    origin: tuple[str, ...],
+    scale: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Convert other tools' episodes, or your own logs."""
+    for name in ("fps", "source_fps"):
+        if math.isnan(flags[name] or 0):
+            raise click.UsageError(f"--{name.replace('_', '-')} takes a number.")
+    if resample and not flags["fps"]:
+        raise click.UsageError("--resample says how --fps combines actions. Pass --fps N too.")
     options.start()
+    from planetrun.data.importers import options as parsing
     from planetrun.data.importers.command import import_episodes
-    from planetrun.data.importers.options import Options, parse_keys
 
-    given = Options(format_name, parse_keys(keys), **flags)
-    added, present, rejected, summary = import_episodes(sources, out, given, dry_run)
+    given = parsing.Options(
+        format_name,
+        parsing.parse_keys(keys),
+        resample=parsing.parse_resample(resample),
+        names=parsing.parse_lists("--names", names),
+        origin=parsing.parse_numbers("--origin", origin),
+        scale=parsing.parse_numbers("--scale", scale),
+        **flags,
+    )
+    added, present, replaced, rejected, summary = import_episodes(sources, out, given, dry_run)
     click.echo("\n".join(summary))
     verb = "Would add" if dry_run else "Added"
-    closing = f"{verb} {added} episodes to {out}; {present} were already there"
+    instead = f", in place of {replaced} from an earlier import" if replaced else ""
+    closing = f"{verb} {added} episodes to {out}{instead}; {present} were already there"
     options.say(closing + (f", and {rejected} were left out." if rejected else "."))

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from planetrun import files, images
+from planetrun.data import numerics
 from planetrun.errors import PlanetrunError
 from planetrun.specs import Episode, is_observation
 
@@ -21,6 +22,7 @@ DEFAULT_MAX_MB = 2048.0
 # An npy file starts with 8 bytes of magic and version, and 2 or 4 that give its header's length.
 _NPY_PREFIX, _LONGEST_NPY_HEADER = 12, 10_000
 _PIECE_BYTES = 2**23
+_EXACT_ENOUGH = ("reward", "is_terminal")  # As float32, whatever their size.
 
 # The height and width that images are to have, by key.
 Sizes = Mapping[str, tuple[int, ...]]
@@ -32,6 +34,19 @@ class BadEpisode(PlanetrunError):
     def __init__(self, path: object, reason: str) -> None:
         super().__init__(f"{path}: {reason}")
         self.reason = reason
+
+
+class Rounded(BadEpisode):
+    """An episode with `columns` of `key` whose motion float32 cannot hold."""
+
+    def __init__(self, path: object, key: str, columns: np.ndarray, first: np.ndarray) -> None:
+        super().__init__(
+            path,
+            f"column {columns.argmax()} of '{key}' lies near {first[columns.argmax()]:.9g}, where "
+            "float32 would round its motion away. Subtract an origin, as planetrun import "
+            "--origin does.",
+        )
+        self.key, self.columns, self.first = key, columns, first
 
 
 class Header(NamedTuple):
@@ -60,6 +75,8 @@ class EpisodeInfo(NamedTuple):
     idle_reward: float | None = None  # The least, unless an ending stopped a steady one.
     # Follows the file's contents through renaming, moving and copying. Empty if it is no file.
     identity: str = ""
+    task: str | None = None
+    success: bool | None = None  # Whether `log_success` is set on any row. None without it.
 
 
 class _Member(NamedTuple):
@@ -86,6 +103,7 @@ class Archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         self._members = {key: self._describe(key) for key in names if key not in ignored}
         self.headers = {key: member.header for key, member in self._members.items()}
+        self.comment = archive.comment
         check_size(path, self.headers, max_mb)
 
     @property
@@ -168,13 +186,14 @@ def _marked(episode: Mapping[str, np.ndarray]) -> Episode:
     }
 
 
-def write(path: Path, episode: Mapping[str, np.ndarray]) -> None:
+def write(path: Path, episode: Mapping[str, np.ndarray], comment: bytes = b"") -> None:
     """Writes an npz atomically. Images must be `[T, H, W, C]`."""
     # Not np.savez_compressed: its level is five times slower, and it takes some keys as options.
     with (
         files.atomic_write(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
+        archive.comment = comment
         for key, value in _marked(episode).items():
             with archive.open(key + ".npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)
@@ -202,7 +221,8 @@ def read_small(path: Path, max_mb: float = DEFAULT_MAX_MB) -> tuple[EpisodeInfo,
         columns = check_headers(path, archive.headers)
         sizes = {key: images.fit(*h.shape[:2]) for key, h in columns.items() if is_image(h)}
         episode = _resized(path, archive, columns, sizes)
-        return _info(path, columns, episode)._replace(identity=archive.identity), episode
+        info = _info(path, columns, episode, _success(archive, archive.headers))
+        return info._replace(identity=archive.identity), episode
 
 
 def read_info(path: Path, max_mb: float = DEFAULT_MAX_MB) -> EpisodeInfo:
@@ -211,7 +231,8 @@ def read_info(path: Path, max_mb: float = DEFAULT_MAX_MB) -> EpisodeInfo:
         columns = check_headers(path, archive.headers)
         checked = {key: h for key, h in columns.items() if h.dtype != np.uint8}
         sizes = {key: images.fit(*h.shape[:2]) for key, h in checked.items() if is_image(h)}
-        info = _info(path, columns, _resized(path, archive, checked, sizes))
+        episode = _resized(path, archive, checked, sizes)
+        info = _info(path, columns, episode, _success(archive, archive.headers))
         return info._replace(identity=archive.identity)
 
 
@@ -234,13 +255,28 @@ def _resized(path: Path, archive: Archive, columns: dict[str, Header], sizes: Si
 def describe(path: Path, episode: Episode) -> EpisodeInfo:
     """Like `read_info`, for an episode in memory."""
     headers = {key: Header(value.shape, value.dtype) for key, value in _marked(episode).items()}
-    return _info(path, check_headers(path, headers), episode)
+    return _info(path, check_headers(path, headers), episode, _success(episode, headers))
 
 
-def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeInfo:
+def _success(arrays: Archive | Episode, headers: Mapping[str, Header]) -> bool | None:
+    if "log_success" not in headers or headers["log_success"].dtype.kind not in "buif":
+        return None
+    return bool((arrays["log_success"] > 0).any())
+
+
+def text(value: np.ndarray) -> str | None:
+    """What an array of one string says, such as `meta_task`."""
+    found = value.item() if value.size == 1 else None
+    found = found.decode(errors="replace") if isinstance(found, bytes) else found
+    return found if isinstance(found, str) and found.strip() else None
+
+
+def _info(
+    path: Path, columns: dict[str, Header], episode: Episode, success: bool | None
+) -> EpisodeInfo:
     rows = len(episode["action"])
     action, reward = episode["action"][1:].reshape(rows - 1, -1), episode.get("reward")
-    return EpisodeInfo(
+    info = EpisodeInfo(
         path,
         rows,
         columns,
@@ -251,6 +287,8 @@ def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeIn
         action.max(axis=0),
         *(() if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal"))))),
     )
+    task = text(episode["meta_task"]) if "meta_task" in episode else None
+    return info._replace(task=task, success=success)
 
 
 def _telling(reward: np.ndarray, terminal: bool) -> tuple[int, float | None]:
@@ -320,7 +358,7 @@ def is_image(column: Header) -> bool:
 def standard(
     path: object, arrays: Archive | Episode, keys: Collection[str], columns: Mapping[str, Header]
 ) -> Episode:
-    """Converts `columns`, and the terminal flags and `meta_*` numbers if they are among `keys`."""
+    """Converts `columns`, and the terminal flags and `meta_*` scalars if they are among `keys`."""
     episode = {key: _cast(path, key, arrays[key], column) for key, column in columns.items()}
     rows = len(episode["action"])
     episode["is_terminal"] = np.zeros(rows, bool)
@@ -332,6 +370,8 @@ def standard(
     for key in ("meta_env_steps", "meta_seed"):
         if key in keys and arrays[key].shape == ():
             episode[key] = _cast(path, key, arrays[key][None], Header((), np.dtype(np.int64)))[0]
+    if "meta_task" in keys and (task := text(arrays["meta_task"])):
+        episode["meta_task"] = np.array(task)
     return episode
 
 
@@ -347,4 +387,8 @@ def _cast(path: object, key: str, value: np.ndarray, column: Header, first: int 
         if not finite.all():
             row = first + finite.argmin()
             raise BadEpisode(path, f"'{key}' holds NaN or infinity in row {row}.")
+    if column.dtype == np.float32 and not is_image(column) and key not in _EXACT_ENOUGH:
+        rows = value.reshape(len(value), -1)[key == "action" :]
+        if (lost := numerics.rounded_away(rows)).any():
+            raise Rounded(path, key, lost, rows[0])
     return np.ascontiguousarray(value, column.dtype).reshape(len(value), *column.shape)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from planetrun import folders
-from planetrun.data import catalog
+from planetrun.data import catalog, outcomes
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
 from planetrun.data.findings.judge import Judge
@@ -57,7 +57,7 @@ def inspect(
     ]
     if gif or sheet:
         _draw(infos, episode, max_mb, gif, sheet)
-    repeat = record.env and record.env.action_repeat
+    repeat = record.env.action_repeat if record.env else record.action_repeat
     return {
         "episodes": len(infos),
         "steps": sum(info.rows - 1 for info in infos),
@@ -69,6 +69,9 @@ def inspect(
         "env": record.env and record.env.name,
         "action_repeat": repeat,
         "render": record.env and record.env.render,
+        "fps": record.fps,
+        "names": {key: list(names) for key, names in record.names.items()},
+        **outcomes.count(infos),
         "unreadable": unreadable,
         "mismatched": mismatched,
         "findings": [finding._asdict() for finding in findings],
@@ -107,10 +110,16 @@ def describe(result: dict[str, Any]) -> str:
         facts["returns"] = f"mean {np.mean(returns):.5g}; " + ", ".join(
             f"{k} {x:.5g}" for k, x in quartiles
         )
+    facts |= outcomes.describe(result)
+    if result["fps"]:
+        facts["rate"] = f"{result['fps']:g} fps"
     lines = [f"{name:<14}{value}" for name, value in facts.items()]
     lines += [
         "keys",
-        *(f"  {k:<20} {v['dtype']:<8} {v['shape']}" for k, v in result["keys"].items()),
+        *(
+            f"  {k:<20} {v['dtype']:<8} {v['shape']} {result['names'].get(k, '')}".rstrip()
+            for k, v in result["keys"].items()
+        ),
     ]
     for kind in ("unreadable", "mismatched"):
         if result[kind]:

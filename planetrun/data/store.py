@@ -165,10 +165,17 @@ class Store:
             )
             current = held.model_copy(update={"format_version": FORMAT_VERSION})
             if merged != current or not self._record.exists():
-                include: Any = dict.fromkeys(Record.model_fields, True) | {"env": _RECORDED}
-                text = merged.model_dump_json(indent=2, include=include)
-                files.write_text(self._record, text + "\n")
-                remote.publish(self._record)
+                self._write(merged)
+
+    def rewrite(self, record: Record) -> None:
+        """Replaces the record, for a writer that is replacing every episode."""
+        with self._lock():
+            self._write(record)
+
+    def _write(self, record: Record) -> None:
+        include: Any = dict.fromkeys(Record.model_fields, True) | {"env": _RECORDED}
+        files.write_text(self._record, record.model_dump_json(indent=2, include=include) + "\n")
+        remote.publish(self._record)
 
     def claim(self, count: int) -> range:
         """Reserves the next episode numbers, which no other collector will get."""
@@ -203,12 +210,14 @@ class Store:
         remote.publish(self.path / name)
         return name
 
-    def imported(self) -> set[str]:
-        """The digests of the imported episodes."""
-        return {match[2] for match in map(_NAME.fullmatch, self.names()) if match and match[2]}
-
     def _lock(self) -> filelock.BaseFileLock:
         return folders.file_lock(self.path / ".lock", "--out")
+
+
+def digest_in(name: str) -> str | None:
+    """The digest in the name of an imported episode's file, without the number of its copy."""
+    match = _NAME.fullmatch(name)
+    return match[2].partition("_")[0] if match and match[2] else None
 
 
 def _episodes(names: list[str]) -> list[str]:

@@ -124,7 +124,8 @@ def test_repeated_flags_may_mark_success(tmp_path):
     path = save(tmp_path, "a", flat(EVEN, timeouts="last") | {"terminals": sticky(EVEN)})
     found, _ = follow(path, ["--alignment after", "--key log_success=terminals"])
     assert_runs(found, cut(EVEN))
-    assert [x["log_success"].sum() for x in found] == [8, 0, 4]
+    marked = [np.flatnonzero(x["log_success"]).tolist() for x in found]
+    assert marked == [[*range(13, 20)], [], [17, 18, 19]]
 
 
 def test_repeated_flags_may_end_episodes_at_the_first(tmp_path):

@@ -74,7 +74,7 @@ def test_an_absurd_size_is_refused_unread(tmp_path, shape):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("obs", shape, np.float32, chunks=(1, 3))
         file.create_dataset("action", (shape[0] - 1, 2), np.float32, chunks=(1, 2))
-    assert "the limit is 100,000,000 rows" in stopped(tmp_path / "a.h5")
+    assert f"'obs' has shape {list(shape)}" in stopped(tmp_path / "a.h5")
 
 
 def test_a_dry_run_prints_the_same_summary_and_writes_nothing(tmp_path):
@@ -94,11 +94,11 @@ def interrupted(monkeypatch, path, error):
     """Stops an import at its third episode. Gives the files that are written from then on."""
     write, written = episode_file.write, []
 
-    def failing(file, episode):
+    def failing(file, *contents):
         written.append(file)
         if len(written) == 3:
             raise error
-        write(file, episode)
+        write(file, *contents)
 
     monkeypatch.setattr(episode_file, "write", failing)
     result = CliRunner().invoke(main, ["import", str(path), "--out", str(out_of(path))])

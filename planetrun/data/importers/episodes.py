@@ -6,9 +6,10 @@ import numpy as np
 
 from planetrun import images
 from planetrun.data import episode as episode_file
-from planetrun.data.episode import BadEpisode, Header
+from planetrun.data.episode import BadEpisode, Header, Rounded
 from planetrun.data.importers import arrays, endings, frames, names
 from planetrun.data.importers.boundaries import Plan, Span
+from planetrun.data.importers.columns import Conversion
 from planetrun.data.importers.options import Options
 from planetrun.data.importers.reader import Log
 from planetrun.data.importers.roles import Field, Table
@@ -43,10 +44,16 @@ class Episodes:
     """The episodes of one log."""
 
     def __init__(
-        self, log: Log, table: Table, alignment: str, options: Options, sizes: frames.Sizes
+        self,
+        log: Log,
+        table: Table,
+        alignment: str,
+        options: Options,
+        sizes: frames.Sizes,
+        conversion: Conversion,
     ) -> None:
         self._log, self._table, self._alignment, self._options = log, table, alignment, options
-        self.sizes, self.notes = {}, []
+        self._conversion, self.sizes, self.notes = conversion, {}, []
         for key in filter(table.is_image, table.observations):
             height, width, _ = frames.shape_of(table.observations[key].array)
             self.sizes[key] = size = sizes.of(key, (height, width))
@@ -56,11 +63,17 @@ class Episodes:
                     "the model sees. --image-size N keeps a longer side of N."
                 )
 
-    def read(self, where: str, span: Span) -> Found:
+    @property
+    def form(self) -> object:
+        """What its episodes depend on, besides the log and the flags."""
+        return self.sizes, self._conversion.orders
+
+    def read(self, where: str, span: Span, blind: bool = False) -> Found:
+        """With `blind`, a column of zeros stands in for each camera."""
         table, notes = self._table, list[str]()
         self._check_size(where, span)
         acted = {k: self._rows(where, x, span.acted) for k, x in table.steps.items()}
-        seen = {k: self._observe(where, k, span) for k in table.observations}
+        seen = {k: self._observe(where, k, span, blind) for k in table.observations}
         _trim_nan(seen, acted)
         rows = len(next(iter(seen.values())))
         acted = _align(
@@ -83,12 +96,15 @@ class Episodes:
         episode, action = self._standardise(where, seen | acted | {"is_terminal": terminal})
         for key, field in table.records.items():
             episode[key] = self._record(where, key, field, span, rows, len(terminal))
+        listed = episode.pop(names.TASK, np.zeros(0))[:1]
+        if task := self._log.task or episode_file.text(listed):
+            episode[names.TASK] = np.array(str(task))
         return Found(episode, action, notes)
 
     def _check_size(self, where: str, span: Span) -> None:
         table, headers = self._table, {}
         for group in (table.observations, table.steps, table.records):
-            for key, (theirs, array, _) in group.items():
+            for key, (theirs, array, *_) in group.items():
                 shape = array.shape[1:]
                 if key in self.sizes:
                     shape = (*self.sizes[key], frames.shape_of(array)[2])
@@ -98,8 +114,10 @@ class Episodes:
     def _rows(self, where: str, field: Field, rows: range) -> np.ndarray:
         return arrays.take(where, field.array, rows.start, rows.stop)
 
-    def _observe(self, where: str, key: str, span: Span) -> np.ndarray:
+    def _observe(self, where: str, key: str, span: Span, blind: bool) -> np.ndarray:
         field = self._table.observations[key]
+        if blind and key in self.sizes:
+            return np.zeros((len(span.seen) + span.final, 1), np.uint8)
         if span.final:
             last = span.acted.stop - 1
             final = arrays.take(where, self._table.following[key].array, last, last + 1)
@@ -130,7 +148,8 @@ class Episodes:
 
     def _standardise(self, where: str, raw: Episode) -> tuple[Episode, ActionSpec | None]:
         """Checks an episode as a reader would, so that what is imported can be trained on."""
-        log, action = self._log, self._log.action
+        log, raw = self._log, self._conversion.apply(raw)
+        action = None if "action" in self._conversion.changed else log.action
         raw |= {episode_file.matrix_marker(key): np.array(True) for key in self._table.matrices}
         raw |= {
             k: log.arrays[k]
@@ -146,21 +165,39 @@ class Episodes:
             raw["action"], action = _actions(
                 where, theirs, raw["action"], self._options.actions, log.one_hot
             )
-        return episode_file.standard(where, raw, raw.keys(), _check(where, raw)), action
+        try:
+            return episode_file.standard(where, raw, raw.keys(), _check(where, raw)), action
+        except Rounded as fault:
+            raise self._conversion.refusal(where, raw, fault) from None
 
     def _record(
         self, where: str, key: str, field: Field, span: Span, seen: int, rows: int
     ) -> np.ndarray:
-        """A `log_*` array. It keeps its rows, and success moves with the rewards where it can."""
+        """A `log_*` array. It keeps its rows, unless it speaks of actions and moves with them."""
         of_actions = field.rows == self._table.steps["action"].rows
         values = self._rows(where, field, span.acted if of_actions else span.seen)[:seen]
         values = values.reshape(len(values)) if arrays.width(field.array) == 1 else values
-        if key == "log_success":
-            values = np.nan_to_num(values.astype(np.float32))
-            return np.concatenate([np.zeros_like(values[:1])] * (rows - len(values)) + [values])[
-                :rows
-            ]
+        if key in (names.SUCCESS, names.INTERVENTION):
+            # Success is an outcome, like the reward, and an intervention is part of the action.
+            late = ("after",) if key == names.SUCCESS else ("after", "action-after")
+            return _marks(
+                values, rows, of_actions and self._alignment in late, key == names.SUCCESS
+            )
         return np.concatenate([values] + [values[-1:]] * (rows - len(values)))[:rows]
+
+
+def _marks(values: np.ndarray, rows: int, late: bool, lasting: bool) -> np.ndarray:
+    """Flags as float32 `[rows]`, each in the row of its action. With `late`, that is the next.
+
+    With `lasting`, a flag on a row whose action was left out goes to the last action.
+    """
+    values = np.nan_to_num(values.astype(np.float32)).reshape(len(values), -1).max(axis=1)
+    values = np.r_[np.zeros(int(late)), values, np.zeros(rows)].astype(np.float32)
+    marks = values[:rows]
+    marks[0] = 0
+    if lasting:
+        marks[-1] = values[rows - 1 :].max()
+    return marks
 
 
 def _with_row(array: arrays.Array, row: int, value: np.ndarray) -> arrays.View:
@@ -224,7 +261,7 @@ def _actions(
 ) -> tuple[np.ndarray, ActionSpec | None]:
     flat = action.reshape(len(action), -1)
     if kind == "continuous":
-        return flat.astype(np.float32), None
+        return flat if flat.dtype.kind == "f" else flat.astype(np.float64), None
     binary = np.isin(flat, (0, 1)).all() and (flat[1:].sum(axis=1) == 1).all()
     if binary and flat.shape[1] > 1 and (one_hot or kind == "discrete"):
         spec = ActionSpec(discrete=True, shape=(), low=(0,), high=(flat.shape[1] - 1,))

@@ -1,6 +1,7 @@
 """What the names that people give their arrays and columns stand for."""
 
 import re
+from collections.abc import Mapping, Sequence
 
 TERMINAL, TIMEOUT, DONE, FIRST = FLAGS = ("is_terminal", "is_timeout", "done", "is_first")
 GENERIC = ("obs", "observation", "observations")
@@ -29,6 +30,12 @@ USUAL, RARER = (
 )
 ACTIONS = tuple(name for name, role in (USUAL | RARER).items() if role == "action")
 INVERTED = ("not_done", "not_dones", "step_type")  # Flags that are set where they are zero.
+SUCCESS, INTERVENTION, TASK = "log_success", "log_intervention", "meta_task"
+_MARKS = {
+    SUCCESS: re.compile(r"(log_|is_?)?(success|successes|successful|succeeded)"),
+    INTERVENTION: re.compile(r"(log_|is_|human_)?(intervention|interventions|intervened)"),
+}
+TASKS = ("task", "instruction", "language_instruction", TASK)  # If they hold text.
 LENGTHS = ("ep_len", "ep_lens", "episode_lengths", "traj_lengths", "lengths")
 
 _NUMBERED = r"(_?(id|ids|idx|index|indices|num|number|no|nr))?"
@@ -83,6 +90,18 @@ def is_record(name: str, width: int) -> bool:
     return width == 1 and (usual or leaf in USUAL or leaf in RARER or bool(_RECORD.fullmatch(leaf)))
 
 
+def mark(name: str) -> str | None:
+    """`SUCCESS` or `INTERVENTION`, for a column of flags that is named like one."""
+    leaf = re.split(r"[/.]", plain(name))[-1]
+    return next((ours for ours, pattern in _MARKS.items() if pattern.fullmatch(leaf)), None)
+
+
+def unit(name: str) -> str | None:
+    """The unit that a name ends with: `s` for `Time (s)`."""
+    match = re.search(r"[(\[](\D*)[)\]]$", name.strip())
+    return match[1].strip().lower() if match else None
+
+
 def is_other_action(name: str) -> bool:
     """Whether an array is the action in another form, which would give the future away."""
     words = re.split(r"[_./]", plain(name))
@@ -93,6 +112,20 @@ def precedes(name: str) -> str | None:
     """`obs` for `next_obs` and its other spellings."""
     match = _FOLLOWING.fullmatch(name)
     return "".join(filter(None, match.groups())) if match else None
+
+
+def of_columns(widths: Mapping[str, int], stated: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """The names of the columns of arrays side by side: the format's, or else the arrays' own."""
+    parts = {}
+    for key, width in widths.items():
+        if len(stated.get(key, ())) == width:
+            parts[key] = [str(name) for name in stated.get(key, ())]
+        elif len(widths) > 1:
+            parts[key] = [key] if width == 1 else [f"{key}[{i}]" for i in range(width)]
+    found = tuple(name for part in parts.values() for name in part)
+    if len(widths) > 1 and len(set(found)) < len(found):  # Two arms, with the same joints.
+        return tuple(f"{key}.{name}" for key, part in parts.items() for name in part)
+    return found
 
 
 def safe(name: str) -> str:

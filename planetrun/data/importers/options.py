@@ -1,12 +1,15 @@
 """What `planetrun import` was told."""
 
 import fnmatch
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from planetrun.data.importers.names import plain
 from planetrun.errors import PlanetrunError
+
+RESAMPLINGS = ("last", "sum", "mean")
 
 
 class Options(NamedTuple):
@@ -18,6 +21,20 @@ class Options(NamedTuple):
     max_episode_mb: float
     episode_length: int | None = None
     image_size: int | None = None
+    fps: float | None = None
+    source_fps: float | None = None
+    resample: tuple[str, ...] = ()  # One of `RESAMPLINGS` for all columns of the action, or each.
+    # By our key: one value for all of its columns, or for each.
+    names: Mapping[str, tuple[str, ...]] = {}
+    origin: Mapping[str, tuple[float, ...]] = {}
+    scale: Mapping[str, tuple[float, ...]] = {}
+    same_units: bool = False
+
+    @property
+    def reading(self) -> dict[str, object]:
+        """The flags that decide what the episodes hold."""
+        limits = ("max_episode_mb", "same_units")
+        return {name: x for name, x in self._asdict().items() if x and name not in limits}
 
     @property
     def by_number(self) -> bool:
@@ -49,6 +66,43 @@ def parse_keys(flags: Iterable[str]) -> dict[str, str]:
             )
         keys[theirs] = ours
     return keys
+
+
+def parse_lists(flag: str, given: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """Reads flags of the form KEY=A,B."""
+    lists: dict[str, tuple[str, ...]] = {}
+    for text in given:
+        key, _, rest = (part.strip() for part in text.partition("="))
+        values = tuple(value.strip() for value in rest.split(","))
+        if not key or key in lists or not all(values):
+            raise PlanetrunError(
+                f"{flag} takes KEY=VALUE or KEY=VALUE,VALUE, once for each key, but got '{text}'."
+            )
+        lists[key] = values
+    return lists
+
+
+def parse_numbers(flag: str, given: Iterable[str]) -> dict[str, tuple[float, ...]]:
+    numbers = {}
+    for key, values in parse_lists(flag, given).items():
+        try:
+            numbers[key] = tuple(map(float, values))
+        except ValueError:
+            numbers[key] = (math.nan,)
+        if not all(map(math.isfinite, numbers[key])):
+            raise PlanetrunError(f"{flag} takes numbers, but got '{key}={','.join(values)}'.")
+        if flag == "--scale" and not all(numbers[key]):
+            raise PlanetrunError(f"A --scale of 0 would erase a column of '{key}'. 1 keeps it.")
+    return numbers
+
+
+def parse_resample(text: str | None) -> tuple[str, ...]:
+    kinds = tuple(kind.strip() for kind in text.split(",")) if text else ()
+    if not set(kinds) <= set(RESAMPLINGS):
+        raise PlanetrunError(
+            f"--resample takes {', '.join(RESAMPLINGS)} or a list of them, but got '{text}'."
+        )
+    return kinds
 
 
 def matches(theirs: str, names: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from planetrun import images
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode
-from planetrun.data.importers import arrays, frames, names
+from planetrun.data.importers import arrays, clocks, frames, names
 from planetrun.data.importers.options import Options, natural, stem
 from planetrun.data.importers.reader import Array, Log
 from planetrun.errors import PlanetrunError
@@ -24,6 +25,7 @@ class Field(NamedTuple):
     theirs: str  # The file's own name, as --key takes it.
     array: Array
     chosen: bool = False  # Whether --key gave it its role.
+    columns: tuple[str, ...] = ()  # Their names, if those are known.
 
     @property
     def rows(self) -> int:
@@ -44,6 +46,7 @@ class Table:
     matrices: set[str] = dataclasses.field(default_factory=set)  # Shaped like images, but not.
     lengths: Field | None = None  # Of the episodes.
     left_out: dict[str, str] = dataclasses.field(default_factory=dict)  # Their name, and why.
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def groups(self) -> tuple[dict[str, Field], ...]:
@@ -67,7 +70,7 @@ def assign(log: Log, options: Options, counters: dict[str, bool]) -> Table:
     ours |= _by_name([key for key in usable if key not in ours], set(ours.values()), log, usable)
     for key in usable.keys() - ours.keys():
         table.left_out[key] = "not an observation"
-    fields = _join(log.where, ours, usable, given, chosen)
+    fields = _join(log, ours, usable, given, chosen)
     if "action" not in fields:
         raise BadEpisode(
             log.where,
@@ -120,6 +123,8 @@ def _usable(log: Log, given: Mapping[str, str], table: Table) -> dict[str, Array
             array = frames.decoded(log.where, key, array)
             if arrays.is_numeric(array) or given.get(key) == "episode" or names.is_identifier(key):
                 usable[key] = array
+            elif given.get(key, names.plain(key)) in names.TASKS and array.shape[1:] == ():
+                table.records[names.TASK] = Field(key, array)
             elif key in given or names.plain(key) in names.USUAL:
                 raise BadEpisode(log.where, f"'{key}' holds text or nothing, not numbers.")
             else:
@@ -165,13 +170,13 @@ def _by_name(
 
 
 def _join(
-    where: str,
+    log: Log,
     ours: Mapping[str, str],
     usable: Mapping[str, Array],
     given: Mapping[str, str],
     chosen: Mapping[str, str],
 ) -> dict[str, Field]:
-    members: dict[str, list[str]] = {}
+    where, members = log.where, dict[str, list[str]]()
     for key, name in ours.items():
         members.setdefault(names.USUAL.get(name, name), []).append(key)
     fields, place = {}, {key: number for number, key in enumerate(usable)}
@@ -187,7 +192,8 @@ def _join(
         if len({usable[key].shape[0] for key in keys}) > 1:
             raise BadEpisode(where, f"{keys} differ in length, so they cannot be joined.")
         array = arrays.joined([usable[key] for key in keys])
-        fields[name] = Field(",".join(keys), array, keys[0] in chosen)
+        columns = names.of_columns({key: arrays.width(usable[key]) for key in keys}, log.names)
+        fields[name] = Field(",".join(keys), array, keys[0] in chosen, columns)
     return fields
 
 
@@ -235,18 +241,24 @@ def _place(key: str, field: Field, table: Table, log: Log, declared: bool) -> No
             table.observations[key] = field
     elif key.startswith("log_") and declared:
         table.records[key] = field
+    elif (mark := _mark(key, field, table, known)) is not None:
+        table.records[mark] = field
     elif not is_observation(key):
         table.left_out[field.theirs] = "not an observation"
     elif record and not known:
-        name = names.plain(key)
-        success = name.rpartition(".")[2] in ("success", "successes")
-        name = "log_success" if success and "log_success" not in table.records else f"log_{name}"
-        table.records[name] = field
+        table.records[f"log_{names.plain(key)}"] = field
     else:
         table.observations[key] = field
         _settle_kind(key, table, log)
     if key not in table.observations and key in table.following:
         table.left_out[table.following.pop(key).theirs] = "of the next step"
+
+
+def _mark(key: str, field: Field, table: Table, known: bool) -> str | None:
+    """Our name for a column of success or intervention flags, unless it is said to be observed."""
+    mark = names.mark(key)
+    free = arrays.width(field.array) == 1 and mark not in table.records
+    return mark if free and not (known and is_observation(key)) else None
 
 
 def table_rows(log: Log) -> int:
@@ -260,7 +272,7 @@ def _settle_kind(key: str, table: Table, log: Log) -> None:
     if len(shape) == 4 and images.stack_axis(shape) is not None:
         for group in (table.observations, table.following):
             if key in group:
-                stack = arrays.mapped(group[key].array, images.unstack)
+                stack = arrays.mapped(group[key].array, _unstack)
                 group[key] = group[key]._replace(array=stack)
     if episode_file.matrix_marker(field.theirs) in log.arrays or (
         images.layout(shape) and field.chosen and key == "state"
@@ -277,6 +289,13 @@ def _settle_kind(key: str, table: Table, log: Log) -> None:
             )
 
 
+def _unstack(stacks: np.ndarray) -> np.ndarray:
+    """Joins each row's frames into `[rows, H, W, C]`, the newest first, as acting does."""
+    frames = np.moveaxis(stacks, (images.stack_axis(stacks.shape[1:]) or 0) + 1, 0)[::-1]
+    frames = images.channels_last(frames, images.layout(frames.shape[-3:]) or "last")
+    return np.concatenate(frames, axis=-1)[..., : images.image_shape(stacks.shape[1:])[2]]
+
+
 def _set_counters_aside(table: Table, counters: dict[str, bool]) -> None:
     """Finds counters and clocks by their values, whatever they are called."""
     for key, field in list(table.observations.items()):
@@ -284,14 +303,16 @@ def _set_counters_aside(table: Table, counters: dict[str, bool]) -> None:
         if arrays.width(field.array) != 1 or field.chosen or observed:
             continue
         if key not in counters:
-            values = arrays.take(table.where, field.array, 0, 4096).ravel().astype(np.float64)
-            with np.errstate(invalid="ignore"):
-                rise = np.diff(values)
-            restart = (rise < 0) & (values[1:] <= 1)
-            counts = ((rise == 1) | restart).all() and (rise == 1).sum() > max(3, 2 * restart.sum())
-            counters[key] = bool(counts or (len(rise) > 3 and rise.min() > 0 and values[0] > 1e9))
+            values, actions = (
+                arrays.take(table.where, x.array, 0, 4096) for x in (field, table.steps["action"])
+            )
+            counters[key] = clocks.runs_like_one(values.ravel(), actions)
         if counters[key] and len(table.observations) > 1:
             table.records[f"log_{names.plain(key)}"] = table.observations.pop(key)
+            table.notes.append(
+                f"'{field.theirs}' rises like a clock, so it is no model input. If it is an "
+                f"observation, pass --key {shlex.quote(f'{key}={field.theirs}')}."
+            )
 
 
 def _name_observations(table: Table) -> None:

@@ -9,7 +9,7 @@ from planetrun.data.importers import arrays, names
 from planetrun.data.importers.roles import Field, Table
 from planetrun.errors import PlanetrunError
 
-_PAUSE = 10  # How many usual intervals make a pause.
+PAUSE = 10  # How many usual intervals make a pause.
 
 
 class Sequence(NamedTuple):
@@ -64,7 +64,7 @@ def arrange(table: Table, count: int, notes: list[str]) -> Sequence:
                     f"ignore it, pass --key ={clock.name}."
                 )
         elif usual > 0 and clock.rank < 2:
-            pauses |= rise > _PAUSE * usual
+            pauses |= rise > PAUSE * usual
     starts, waits = (set((np.flatnonzero(x) + 1).tolist()) for x in (cuts, pauses & ~cuts))
     return Sequence(starts, waits, bool(starts) or any(map(_names_episodes, identifiers)))
 

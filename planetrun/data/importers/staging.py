@@ -5,20 +5,25 @@ An import that is interrupted leaves the folder, and the same command goes on fr
 
 import collections
 import contextlib
-import hashlib
 import json
+import math
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from planetrun import folders, remote
+from planetrun.data import agreement
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
+from planetrun.data.importers import traces
 from planetrun.data.importers.episodes import Found
-from planetrun.data.store import Store
+from planetrun.data.importers.held import Held
+from planetrun.data.store import Record, Store
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec, Episode
+from planetrun.specs import ActionSpec
 
 PREFIX = ".import-"
 
@@ -26,34 +31,40 @@ PREFIX = ".import-"
 class Staged(NamedTuple):
     info: EpisodeInfo  # Its path says where the episode came from.
     digest: str
+    labels: str
     terminal: bool
     action: ActionSpec | None
     file: Path
+    origin: traces.Origin
+    spreads: agreement.Spreads
+    seen: np.ndarray  # As `traces.seen`.
+    whole: np.ndarray  # As `traces.whole`.
+
+    @property
+    def identity(self) -> tuple[str | None, str]:
+        return self.digest, self.labels
 
 
-def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+class Changes(NamedTuple):
+    """What an import does to its store."""
 
-
-def digest(episode: Episode) -> str:
-    """Names an episode by what a model learns from."""
-    result = hashlib.sha256()
-    for key in sorted(key for key in episode if key != "is_terminal" and key[:4] != "log_"):
-        result.update(f"{key} {episode[key].shape}".encode())
-        result.update(episode[key].tobytes())
-    return result.hexdigest()[:24]
+    new: list[tuple[str, Staged]]  # With the ends of their file names.
+    reread: list[Held]  # Replaced by another reading of their unchanged source.
+    outgrown: list[Held]  # Replaced by episodes that hold all of their rows.
 
 
 class Staging:
     """With `dry`, nothing is written. Use it as a context manager."""
 
-    def __init__(self, store: Store, command: str, dry: bool) -> None:
+    def __init__(
+        self, store: Store, command: str, held: Iterable[tuple[str | None, str]], dry: bool
+    ) -> None:
         self._store, self._dry = store, dry
         self.folder = store.path / f"{PREFIX}{command}"
         self._journal = self.folder / "journal.jsonl"
         self._lock = contextlib.ExitStack()
         self._made = [path for path in (store.path, *store.path.parents) if not path.exists()]
-        self._present, self._copies = store.imported(), collections.Counter[str]()
+        self._copies = collections.Counter(held)  # That need not be written again, by identity.
         self._done: dict[str, dict[str, Any]] = {}
         self.resumed = 0
 
@@ -78,46 +89,80 @@ class Staging:
                     path.rmdir()
 
     def add(
-        self, key: str, where: str, convert: Callable[[], Found], notes: list[str]
+        self,
+        key: str,
+        where: str,
+        origin: traces.Origin,
+        convert: Callable[[], Found],
+        notes: list[str],
     ) -> Staged | None:
         """Converts an episode, unless an interrupted import has done so under the same key."""
         file = self.folder / f"{key}.npz"
-        if (entry := self._done.get(key)) and file.exists():
-            with contextlib.suppress(BadEpisode):
-                info = episode_file.read_info(file, float("inf"))._replace(path=Path(where))
-                action = entry["action"] and ActionSpec.model_validate(entry["action"])
-                notes += entry["notes"]
-                self.resumed += 1
-                self._is_new(entry["digest"])
-                return Staged(info, entry["digest"], entry["terminal"], action, file)
-        episode, action, said = convert()
+        earlier = self._earlier(key, file)
+        episode, action, said = earlier or convert()
         notes += said
         if episode is None:
             return None
-        info = episode_file.describe(Path(where), episode)
-        staged = Staged(info, digest(episode), bool(episode["is_terminal"][-1]), action, file)
-        if self._is_new(staged.digest) and not self._dry:
-            episode_file.write(file, episode)
-            entry = {
-                "key": key,
-                "digest": staged.digest,
-                "terminal": staged.terminal,
-                "notes": said,
-            }
+        staged = Staged(
+            episode_file.describe(Path(where), episode),
+            *(traces.digest(episode), traces.labels(episode), bool(episode["is_terminal"][-1])),
+            *(action, file, origin),
+            *(agreement.spreads(episode), traces.seen(episode), traces.whole(episode)),
+        )
+        self._copies[staged.identity] -= 1
+        self.resumed += bool(earlier)
+        if self._copies[staged.identity] < 0 and not (self._dry or earlier):
+            episode_file.write(file, episode, origin.comment())
+            entry = {"key": key, "notes": said, "action": action and action.model_dump()}
             with self._journal.open("a", encoding="utf-8") as journal:
-                journal.write("\n" + json.dumps(entry | {"action": action and action.model_dump()}))
+                journal.write("\n" + json.dumps(entry))
         return staged
 
-    def _is_new(self, name: str) -> bool:
-        """Counts an episode, and says whether the store lacks that many copies of it."""
-        self._copies[name] += 1
-        return f"{name}_{self._copies[name]}" not in self._present
+    def _earlier(self, key: str, file: Path) -> Found | None:
+        if (entry := self._done.get(key)) and file.exists():
+            with contextlib.suppress(BadEpisode), episode_file.open_npz(file, math.inf) as archive:
+                markers = set(map(episode_file.matrix_marker, archive.headers))
+                episode = {name: archive[name] for name in archive.headers if name not in markers}
+                action = entry["action"] and ActionSpec.model_validate(entry["action"])
+                return Found(episode, action, entry["notes"])
+        return None
 
-    def publish(self, episodes: Sequence[tuple[str, Staged]]) -> None:
-        """Moves new episodes into the store, under their names."""
-        numbers = self._store.claim(len(episodes)) if episodes else ()
-        for number, (name, staged) in zip(numbers, episodes, strict=True):
-            path = self._store.path / f"episode-{number:08d}-{name}.npz"
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps other imports from changing the store, and waits for one that is doing so."""
+        lock = self._store.path / ".import.lock"
+        busy = PlanetrunError(
+            f"Another import is adding to {lock.parent}. Repeat this one after it."
+        )
+        with folders.file_lock(lock, "--out"), remote.lease(lock, busy):
+            yield
+
+    def commit(self, changes: Changes, record: Record, anew: bool) -> None:
+        """Changes the store. With `anew`, `record` replaces its record, and does not add to it.
+
+        A kill at any point leaves one reading of each source, and every row that only the store
+        holds. The same command then finishes the job.
+        """
+        store = self._store
+        if not all(staged.file.exists() for _, staged in changes.new):
+            raise PlanetrunError(f"{store.path} changed during this import. Repeat it.")
+        if anew and changes.reread:
+            store.rewrite(Record())  # True of both readings.
+        elif not anew:
+            store.create(record)
+        numbers = store.claim(len(changes.new)) if changes.new else ()
+        _remove(changes.reread)
+        if anew:
+            store.rewrite(record)
+        for number, (name, staged) in zip(numbers, changes.new, strict=True):
+            path = store.path / f"episode-{number:08d}-{name}.npz"
             folders.require_free([path], "--out")
             staged.file.replace(path)
             remote.publish(path)
+        _remove(changes.outgrown)
+
+
+def _remove(episodes: Iterable[Held]) -> None:
+    for episode in episodes:
+        episode.info.path.unlink(missing_ok=True)
+        remote.publish(episode.info.path)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from planetrun.data import outcomes
 from planetrun.data.episode import Header
 from planetrun.data.importers import names
 from planetrun.data.importers.roles import Table
@@ -26,6 +27,12 @@ class Summary:
     def __init__(self) -> None:
         self._roles: dict[str, tuple[str, str]] = {}  # By their name: the role, and our key.
         self._alignments: dict[str, None] = {}
+        self._rates: set[float] = set()  # That were resampled.
+        self._kinds: tuple[str, ...] = ()
+
+    def resampled(self, fps: float, kinds: tuple[str, ...]) -> None:
+        self._rates.add(fps)
+        self._kinds = kinds[:1] if len(set(kinds)) == 1 else kinds
 
     def add(self, table: Table, alignment: str) -> None:
         """Takes note of a log that gave episodes."""
@@ -45,7 +52,7 @@ class Summary:
         roles |= {key: (f"left out: {why}", "") for key, why in sorted(table.left_out.items())}
         self._roles |= {key: role for key, role in roles.items() if key not in self._roles}
 
-    def lines(self, episodes: Sequence[Staged]) -> list[str]:
+    def lines(self, episodes: Sequence[Staged], fps: float | None) -> list[str]:
         lengths = [staged.info.rows - 1 for staged in episodes]
         returns = [staged.info.score for staged in episodes if staged.info.score is not None]
         terminal = sum(staged.terminal for staged in episodes)
@@ -54,6 +61,8 @@ class Summary:
             "steps": f"{sum(lengths):,}",
             "lengths": _spread(lengths),
             "returns": _spread(returns) if returns else "none, since there are no rewards",
+            **outcomes.describe(outcomes.count([staged.info for staged in episodes])),
+            "rate": self._rate(fps),
             "alignment": "; ".join(_ALIGNMENTS[name] for name in self._alignments),
         }
         columns = episodes[0].info.columns
@@ -64,6 +73,14 @@ class Summary:
             "arrays",
             *(f"  {name:<{width}}  {role}" for name, role in roles),
         ]
+
+    def _rate(self, fps: float | None) -> str:
+        if fps is None:
+            return "unknown; --source-fps N states it"
+        if not self._rates:
+            return f"{fps:g} fps"
+        rates = " and ".join(f"{rate:g}" for rate in sorted(self._rates))
+        return f"{fps:g} fps, resampled from {rates} with --resample {','.join(self._kinds)}"
 
 
 def _spread(values: Sequence[float]) -> str:

@@ -1,0 +1,81 @@
+"""What import remembers of an episode, to know it again: where it came from, and what it holds."""
+
+import contextlib
+import hashlib
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pydantic
+
+from planetrun.data.importers import names
+from planetrun.specs import Episode, is_observation
+
+LABELS = ("is_terminal", names.SUCCESS, names.INTERVENTION, names.TASK)
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+class Origin(NamedTuple):
+    """Fingerprints of where an episode came from. Its file holds them as the zip's comment."""
+
+    source: str = ""  # The path.
+    version: str = ""  # The path, with the sizes and times of its files.
+    log: str = ""  # The version, with which of its logs this is and how long.
+    place: str = ""  # The path, with the log and the row that the episode starts at.
+    reading: str = ""  # The flags.
+
+    def comment(self) -> bytes:
+        return _COMMENT.dump_json({"origin": self})
+
+
+_COMMENT = pydantic.TypeAdapter(dict[str, Origin])
+
+
+def origin_in(comment: bytes) -> Origin:
+    """All empty, if the file does not say."""
+    with contextlib.suppress(pydantic.ValidationError, KeyError):
+        return _COMMENT.validate_json(comment)["origin"]
+    return Origin()
+
+
+def digest(episode: Episode) -> str:
+    """Names an episode by what a model learns from."""
+    return _digest(episode, (k for k in episode if k not in LABELS and not k.startswith("log_")))
+
+
+def labels(episode: Episode) -> str:
+    """A digest of what else tells two readings of an episode apart."""
+    return _digest(episode, (key for key in LABELS if key in episode))
+
+
+def _digest(episode: Episode, keys: Iterable[str]) -> str:
+    result = hashlib.sha256()
+    for key in sorted(keys):
+        result.update(f"{key} {episode[key].shape}".encode())
+        result.update(episode[key].tobytes())
+    return result.hexdigest()[:24]
+
+
+def seen(episode: Episode) -> np.ndarray:
+    """A checksum of each row's vectors, whatever their order, or without any, of its images."""
+    keys = sorted(filter(is_observation, episode))
+    vectors = [episode[k].reshape(len(episode[k]), -1) for k in keys if episode[k].ndim < 4]
+    return _checksums([np.sort(np.hstack(vectors))] if vectors else [episode[k] for k in keys])
+
+
+def whole(episode: Episode) -> np.ndarray:
+    """Two checksums a row: of its observations, and of its action and reward."""
+    groups = sorted(filter(is_observation, episode)), sorted(episode.keys() & {"action", "reward"})
+    return np.column_stack([_checksums([episode[key] for key in keys]) for keys in groups])
+
+
+def _checksums(parts: list[np.ndarray]) -> np.ndarray:
+    sums = [0] * len(parts[0])
+    for part in parts:
+        rows = np.ascontiguousarray(part).reshape(len(part), -1)
+        sums = [zlib.crc32(row.data, before) for row, before in zip(rows, sums, strict=True)]
+    return np.array(sums, np.uint32)
