@@ -1,5 +1,6 @@
 """Recognises images by their shape, and resizes them."""
 
+import functools
 import re
 from typing import Literal
 
@@ -8,7 +9,8 @@ from PIL import Image
 
 Layout = Literal["last", "first", "grey"]
 
-_MOST_CHANNELS = 16
+MOST_CHANNELS = 16
+_LARGEST_STORED = 256  # Pixels a side.
 _NAMES = re.compile(r"image|img|pixel|depth|rgb|cam|frame|screen|video|gr[ae]y|visual|vision")
 
 
@@ -16,9 +18,9 @@ def layout(shape: tuple[int, ...]) -> Layout | None:
     """Where the channels of one observation are, or None if it is not an image."""
     if len(shape) == 2 and min(shape) >= 16:
         return "grey"
-    if len(shape) == 3 and min(shape[:2]) >= max(shape[2], 4) and shape[2] <= _MOST_CHANNELS:
+    if len(shape) == 3 and min(shape[:2]) >= max(shape[2], 4) and shape[2] <= MOST_CHANNELS:
         return "last"
-    if len(shape) == 3 and min(shape[1:]) >= max(shape[0], 4) and shape[0] <= _MOST_CHANNELS:
+    if len(shape) == 3 and min(shape[1:]) >= max(shape[0], 4) and shape[0] <= MOST_CHANNELS:
         return "first"
     return None
 
@@ -51,26 +53,13 @@ def stack_axis(shape: tuple[int, ...]) -> int | None:
     return None
 
 
-def unstack(stacks: np.ndarray) -> np.ndarray:
-    """Joins the frames of stacks with any leading axes into `[..., H, W, C]`.
-
-    A stack's last frame, which is the newest, comes first. Those past 16 channels are left out.
-    """
-    axis = stack_axis(stacks.shape[-4:])
-    assert axis is not None
-    frames = np.moveaxis(stacks, axis - 4, 0)[::-1]
-    found = layout(frames.shape[-3:])
-    assert found is not None
-    frames = channels_last(frames, found)
-    return np.concatenate(frames[: _MOST_CHANNELS // frames.shape[-1]], axis=-1)
-
-
-def as_image(value: np.ndarray) -> np.ndarray | None:
-    """One frame or stack of frames as `[H, W, C]`, or None if it is neither."""
-    if stack_axis(value.shape) is not None:
-        return unstack(value)
-    found = layout(value.shape)
-    return channels_last(value, found) if found else None
+@functools.cache
+def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The `[H, W, C]` of a frame, or of a stack whose newest frames fill up to 16 channels."""
+    if (axis := stack_axis(shape)) is None:
+        return channels_last_shape(shape, layout(shape) or "last")
+    height, width, colours = image_shape(shape[:axis] + shape[axis + 1 :])
+    return height, width, colours * min(shape[axis], MOST_CHANNELS // colours)
 
 
 def fit(height: int, width: int) -> tuple[int, int]:
@@ -79,6 +68,19 @@ def fit(height: int, width: int) -> tuple[int, int]:
     if longer <= 96:
         return height, width
     return max(4, round(height * 64 / longer)), max(4, round(width * 64 / longer))
+
+
+def stored_size(height: int, width: int, longest: int | None) -> tuple[int, int]:
+    """The size at which a real camera is stored. It keeps its aspect ratio and is never enlarged.
+
+    Args:
+        longest: The most pixels on its longer side. With None, only frames above 256 are shrunk.
+    """
+    longer = max(height, width)
+    if longest is None:
+        return (height, width) if longer <= _LARGEST_STORED else fit(height, width)
+    scale = min(1, longest / longer)
+    return max(4, round(height * scale)), max(4, round(width * scale))
 
 
 def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Small envs, written as users write theirs."""
 
 import os
+import random
 import time
 from typing import ClassVar
 
@@ -264,3 +265,86 @@ def flee(observation):
 
 def rest(observation):
     return np.float32([2])
+
+
+class Tensor:
+    """Like a PyTorch tensor on a GPU with a gradient, which NumPy cannot read as it is."""
+
+    def __init__(self, value, steps=("detach", "cpu")):
+        self._value, self._steps = np.asarray(value), steps
+        self.dtype = f"torch.{self._value.dtype}"
+
+    def detach(self):
+        return Tensor(self._value, [step for step in self._steps if step != "detach"])
+
+    def cpu(self):
+        return Tensor(self._value, [step for step in self._steps if step != "cpu"])
+
+    def __array__(self, dtype=None, copy=None):
+        if self._steps:
+            raise TypeError(f"Call {self._steps[0]}() first.")
+        return self._value
+
+    def __bool__(self):
+        return bool(self._value.item())
+
+
+class BatchedDot(Dot):
+    """Gives tensors with a leading env axis, as ManiSkill does."""
+
+    def __init__(self, render_mode=None, num_envs=1):
+        super().__init__(render_mode, length=2)
+        self.num_envs, self.observation_space = num_envs, spaces.Box(-1, 1, (num_envs, 1))
+
+    def reset(self, *, seed=None, options=None):
+        return self._batched(super().reset(seed=seed)[0]), {}
+
+    def step(self, action):
+        *values, _ = super().step(action)
+        return *map(self._batched, values), {"success": self._batched(self.time == 2)}
+
+    def render(self):
+        return self._batched(super().render())
+
+    def _batched(self, value):
+        return Tensor([value] * self.num_envs)
+
+
+class Stubborn(Counter):
+    """Ignores `reset`'s seed, and draws its goals as it is built, as Meta-World does."""
+
+    def __init__(self, stream):
+        super().__init__()
+        self.goals, self.stream = np.random.uniform(size=1000) + random.random(), stream
+        if stream == "own":
+            self.rng = np.random.default_rng()
+            self.seed = lambda seed: setattr(self, "rng", np.random.default_rng(seed))
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32(getattr(self, "rng", self.np_random).choice(self.goals, 2)), {}
+
+
+class Fleeting(Counter):
+    """Succeeds at some steps, and says nothing at the others."""
+
+    def __init__(self, at):
+        super().__init__(length=6)
+        self.at = at
+
+    def step(self, action):
+        *values, _ = super().step(action)
+        return *values, {"success": 1.0} if self.buffer[0] in self.at else {}
+
+
+class Shown(gym.Env):
+    """Declares a camera and a vector as `Dot` has them, and observes whatever it is told to."""
+
+    observation_space = spaces.Dict(image=_image(96, 96, 3), state=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Box(0, 4, (1,))
+    following = None
+
+    def reset(self, *, seed=None, options=None):
+        return {"image": np.zeros((96, 96, 3), np.uint8), "state": np.float32([0])}, {}
+
+    def step(self, action):
+        return self.following, 0.0, False, True, {}

@@ -6,37 +6,39 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from planetrun import images
+from planetrun.analysis.graph_ops import GRAPH
 from planetrun.control import goals
+from planetrun.control.agent import input_spec
 from planetrun.control.controller import Controller, Memory
 from planetrun.errors import PlanetrunError
-from planetrun.model import patches
 from planetrun.model.trained import Trained
 from planetrun.observations import ObservationSpec
 from planetrun.specs import ActionSpec, Spec
 from planetrun.trees import nested
 
-FORMAT_VERSION = 1
-_STATE = [f"state_{name}" for name in (*Memory._fields, "action")]
+# Version 2 takes frames of any size, checks its inputs, and added the `_floats` signatures,
+# `state_was_255`, `fps` and `names`.
+FORMAT_VERSION = 2
 
 
 def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """A module with the graphs and `env_action`, its signatures, and planetrun.json's contents."""
-    _, settings, spec, networks, step = trained
+    _, settings, _, networks, step = trained
+    spec = input_spec(trained)
     # A signature's inputs must be identifiers that start with a letter.
     plain = {key: re.sub(r"\W", "_", key, flags=re.ASCII) for key in spec.observations}
     names = {key: name if name[0].isalpha() else f"x{name}" for key, name in plain.items()}
     entries: dict[str, Any] = {}
     if spec.reward or networks.world.behaviour or not goals.can_seek(networks.world):
         controller = Controller(networks, settings, spec)
-        entries["initial_state"], entries["act"] = _graphs(spec, controller, [names])
+        entries |= _graphs(spec, controller, [names], "initial_state", "act")
     aims = {key: f"goal_{name}" for key, name in names.items()}
     # An observation may have the name that another's goal would take.
     if goals.can_seek(networks.world) and not (
         entries and set(aims.values()) & set(names.values())
     ):
         seeker = goals.GoalSeeker(networks.world, settings, spec)
-        entries["initial_goal_state"], entries["seek"] = _graphs(spec, seeker, [names, aims])
+        entries |= _graphs(spec, seeker, [names, aims], "initial_goal_state", "seek")
 
     module: Any = tf.Module()
     module.weights = list(networks.variables)
@@ -45,7 +47,6 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         setattr(module, name, graph)
     outputs = dict(entries["act" if "act" in entries else "seek"].structured_outputs)
     flat = outputs.pop("action")
-    inputs = {names[key]: _raw_spec(s, names[key]) for key, s in spec.observations.items()}
     module.env_action = tf.function(
         lambda action: _in_parts(spec.action, action),
         [tf.TensorSpec(flat.shape, flat.dtype)],
@@ -56,87 +57,110 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         "env": settings.env.name,
         "step": step,
         "action_repeat": settings.env.action_repeat or 1,
+        "fps": spec.fps,
+        "names": spec.names,
         "action": spec.action.model_dump(),
         "inputs": {
-            name: {"key": key, "shape": list(inputs[name].shape), "dtype": inputs[name].dtype.name}
-            for key, name in names.items()
+            names[key]: {"key": key, "shape": list(one.raw_shape), "dtype": _dtype(one, False)}
+            for key, one in spec.observations.items()
         },
-        "state": [name for name in _STATE if name in outputs],
+        "state": list(outputs),
         "goal_inputs": {name: key for key, name in aims.items()} if "seek" in entries else {},
     }
     return module, entries, description
 
 
 def _graphs(
-    spec: Spec, policy: Controller | goals.GoalSeeker, groups: list[dict[str, str]]
-) -> tuple[Any, Any]:
-    """The first state, and one decision. Each group names a whole observation's inputs by key."""
+    spec: Spec,
+    policy: Controller | goals.GoalSeeker,
+    groups: list[dict[str, str]],
+    initial: str,
+    step: str,
+) -> dict[str, Any]:
+    """The first state, and one decision, under the names `initial` and `step`.
+
+    Args:
+        groups: Each names a whole observation's inputs by key. Any after the first is a goal.
+    """
     blank = policy.initial(1)._asdict()
-    start = {f"state_{name}": x[0] for name, x in blank.items() if x.shape.num_elements()}
-    start["state_action"] = tf.zeros([spec.action.size])
-    inputs = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in start.items()}
-    for key, name in (pair for group in groups for pair in group.items()):
-        if name in inputs:
-            raise PlanetrunError(
-                f"The keys {sorted(spec.observations)} clash as input names. Rename one."
-            )
-        inputs[name] = _raw_spec(spec.observations[key], name)
+    start = {name: x[0].numpy() for name, x in blank.items() if x.shape.num_elements()}
+    start["action"] = np.zeros(spec.action.size, np.float32)
+    start["was_255"] = np.array([one.white == 255 for one in spec.observations.values()])
+    observed = [name for group in groups for name in group.values()]
+    if len({*observed, *(f"state_{name}" for name in start)}) < len(observed) + len(start):
+        raise PlanetrunError(
+            f"The keys {sorted(spec.observations)} clash as input names. Rename one."
+        )
+    decide = tf.function(policy.decide, autograph=False)  # One copy serves both signatures.
 
     def act(**given: tf.Tensor) -> dict[str, tf.Tensor]:
-        rows = [
-            {key: _convert(spec.observations[key], given[name][None]) for key, name in x.items()}
-            for x in groups
-        ]
-        kept = {name: given[f"state_{name}"][None] for name in blank if f"state_{name}" in start}
-        decide: Any = policy.decide
-        action, memory = decide(*rows, given["state_action"][None], Memory(**blank | kept))
+        state = {name: _checked_state(name, given[f"state_{name}"], x) for name, x in start.items()}
+        now, was_255 = _read(spec, groups[0], given, state["was_255"])
+        goal = [_read(spec, group, given, start["was_255"])[0] for group in groups[1:]]
+        kept = {name: state[name][None] for name in blank if name in start}
+        action, memory = decide(now, *goal, state["action"][None], Memory(**blank | kept))
+        failure = "The model chose a NaN action. Use an earlier checkpoint."
+        taken, for_env = _to_env(
+            spec.action, GRAPH.require(GRAPH.finite(action), action, failure)[0]
+        )
         following = {f"state_{name}": getattr(memory, name)[0] for name in kept}
-        taken, for_env = _to_env(spec.action, action[0])
-        return following | {"state_action": taken, "action": for_env}
+        return following | {"state_action": taken, "state_was_255": was_255, "action": for_env}
 
-    def initial() -> dict[str, tf.Tensor]:
-        return {name: tf.zeros(x.shape, x.dtype) for name, x in start.items()}
+    def first_state() -> dict[str, tf.Tensor]:
+        return {f"state_{name}": tf.constant(x) for name, x in start.items()}
 
-    return (
-        tf.function(initial, autograph=False).get_concrete_function(),
-        tf.function(act, autograph=False).get_concrete_function(**inputs),
-    )
+    def traced(floats: bool) -> Any:
+        dtypes = {f"state_{name}": x.dtype.name for name, x in start.items()}
+        for group in groups:
+            dtypes |= {name: _dtype(spec.observations[key], floats) for key, name in group.items()}
+        # A signature does not check shapes, and a graph that was optimised for one can crash on
+        # another. So none is promised, and the graph checks them.
+        inputs = {name: tf.TensorSpec(None, dtype, name) for name, dtype in dtypes.items()}
+        return tf.function(act, autograph=False).get_concrete_function(**inputs)
+
+    graphs = {initial: tf.function(first_state, autograph=False).get_concrete_function()}
+    graphs[step] = traced(floats=False)
+    if any(_dtype(one, False) == "uint8" for one in spec.observations.values()):
+        graphs[f"{step}_floats"] = traced(floats=True)
+    return graphs
 
 
-def _raw_spec(spec: ObservationSpec, name: str) -> tf.TensorSpec:
-    as_bytes = spec.dtype == "uint8" and spec.gain == 1
-    dtype = tf.uint8 if as_bytes else tf.float32 if spec.start is None else tf.int64
-    return tf.TensorSpec(spec.raw_shape, dtype, name)
+def _dtype(spec: ObservationSpec, floats: bool) -> str:
+    """An input's type. A signature has one for each, so float frames need a signature too."""
+    if spec.dtype == "uint8" and spec.gain == 1 and not floats:
+        return "uint8"
+    return "float32" if spec.start is None else "int64"
 
 
-def _convert(spec: ObservationSpec, raw: tf.Tensor) -> tf.Tensor:
-    """`ObservationSpec.convert` inside the graph, for `[1, ...]`."""
-    if spec.start is not None:
-        return tf.one_hot(raw - spec.start, spec.size)
-    if spec.kind == "vector":
-        return tf.reshape(raw, [1, *spec.shape])
-    if len(spec.raw_shape) == 4:
-        places = np.arange(np.prod(spec.raw_shape), dtype=np.int32).reshape(spec.raw_shape)
-        raw = tf.gather(tf.reshape(raw, [1, -1]), images.unstack(places), axis=1)
-    elif (layout := images.layout(spec.raw_shape)) != "last":
-        raw = raw[..., None] if layout == "grey" else tf.transpose(raw, [0, 2, 3, 1])
-    image, (height, width, _) = tf.cast(raw, tf.float32) * spec.gain, spec.shape
-    if spec.dtype != "uint8":
-        return patches.resize(image, height, width)
-    # Pillow resizes the width and then the height, and rounds halves up after each.
-    image = tf.clip_by_value(tf.round(image), 0, 255)
-    for size in (image.shape[1], width), (height, width):
-        image = tf.floor(patches.resize(image, *size) + 0.501)
-    return tf.cast(image, tf.uint8)
+def _read(
+    spec: Spec, names: dict[str, str], given: dict[str, tf.Tensor], was_255: Any
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """`observations.Reader` inside the graph: stored rows `[1, ...]`, and the next `was_255`."""
+    rows, following = {}, []
+    for number, (key, one) in enumerate(spec.observations.items()):
+        stored, is_255 = one.read(GRAPH, key, given[names[key]], tf.gather(was_255, number))
+        rows[key] = tf.reshape(stored, [1, *one.shape])
+        following.append(is_255)
+    return rows, tf.stack(following)
+
+
+def _checked_state(name: str, value: tf.Tensor, start: np.ndarray) -> tf.Tensor:
+    usable = GRAPH.size(value) == start.size
+    if start.dtype.kind == "f":
+        usable &= GRAPH.finite(value)
+    message = f"'state_{name}' must be what the previous call or the initial state gave."
+    return tf.reshape(GRAPH.require(usable, value, message), start.shape)
 
 
 def _to_env(spec: ActionSpec, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """`ActionSpec.decode` inside the graph: the action taken, in the model's and env's units."""
-    low, high = np.array([spec.low, spec.high], np.int64 if spec.discrete else np.float32)
     if spec.discrete:
         choices = tf.stack([tf.argmax(part) for part in tf.split(action, spec.classes)])
-        return action, tf.reshape(choices + low, spec.shape)
-    stored = tf.clip_by_value(low + (action + 1) / 2 * (high - low), low, high)
+        return action, tf.reshape(choices + np.array(spec.low, np.int64), spec.shape)
+    low, high = np.array(spec.scale or spec.bounds, np.float32)
+    # Clipping the extremes gives the very limits that the agent keeps to.
+    limits = spec.clip(np.float32([[-np.inf], [np.inf]]).repeat(spec.size, axis=1))
+    stored = tf.clip_by_value(low + (action + 1) / 2 * (high - low), *limits)
     if spec.rounded:
         stored = tf.where(spec.rounded, tf.round(stored), stored)
         action = 2 * (stored - low) / np.where(high > low, high - low, 1) - 1

@@ -10,9 +10,25 @@ from planetrun.control.controller import Controller, Memory
 from planetrun.control.goals import GoalSeeker, stored_goal
 from planetrun.control.imagination import Model, Objective
 from planetrun.errors import PlanetrunError
+from planetrun.model.patches import Patches
 from planetrun.model.predictor import Predictor
 from planetrun.model.rssm import State
 from planetrun.model.trained import Trained
+from planetrun.observations import Reader
+from planetrun.specs import Spec
+
+
+def input_spec(trained: Trained) -> Spec:
+    """The run's spec, with the range of each float camera as its normalisation has recorded it."""
+    observations = dict(trained.spec.observations)
+    for key, codec in zip(trained.spec.keys("image"), trained.networks.world.cameras, strict=True):
+        if isinstance(codec, Patches):
+            levels, spans = codec.background.numpy(), 2 / codec.gain.numpy()
+        else:
+            levels, spans = codec.low.numpy(), codec.span.numpy()
+        high = max(levels.max(), spans.max())
+        observations[key] = observations[key].with_range(levels.min(), high)
+    return trained.spec.model_copy(update={"observations": observations})
 
 
 class Agent:
@@ -20,14 +36,16 @@ class Agent:
 
     Attributes:
         action_repeat: For how many simulator steps to hold each action.
+        fps: The rate of the logs that it learned from, or None if they state none.
         model: The world model.
     """
 
     def __init__(self, trained: Trained, objective: Objective | None = None) -> None:
-        self._trained, self._spec, self._objective = trained, trained.spec, objective
+        self._trained, self._spec, self._objective = trained, input_spec(trained), objective
         self._seeker = GoalSeeker(trained.networks.world, trained.settings, trained.spec)
         self.action_repeat = trained.settings.env.action_repeat or 1
-        self.model = Model(Predictor(trained.networks.world, trained.spec), trained.spec)
+        self.fps = trained.spec.fps
+        self.model = Model(Predictor(trained.networks.world, trained.spec), self._spec)
         self.reset()
 
     def reset(self, goal: Any = None) -> None:
@@ -39,13 +57,14 @@ class Agent:
         if goal is not None:
             self._seeker.aim(stored_goal(self._spec, goal))
         self._seeking = goal is not None
+        self._read = Reader(self._spec.observations)
         self._memory: Memory | None = None
         self._previous = np.zeros((1, self._spec.action.size), np.float32)
 
     def act(self, observation: Any) -> Any:
         """Takes an observation as the env gives it, and returns an action as the env takes it."""
         policy = self._seeker if self._seeking else self._controller
-        rows = {key: value[None] for key, value in self._spec.convert(observation).items()}
+        rows = {key: value[None] for key, value in self._read(observation).items()}
         self._previous, self._memory = policy(rows, self._previous, self._memory)
         action = self._spec.action
         stored = action.decode(self._previous)

@@ -8,6 +8,7 @@ import numpy as np
 
 from planetrun.errors import PlanetrunError
 from planetrun.model.predictor import Predictor
+from planetrun.observations import Reader
 from planetrun.specs import Spec
 from planetrun.trees import by_key
 
@@ -61,14 +62,15 @@ class Model:
                 episode file.
             actions: The T between them, or T+1 that start with a placeholder.
         """
+        read = Reader(self._spec.observations)
         if isinstance(observations, Mapping):
             keys = self._spec.observations
             columns = {k: x for k, x in by_key(observations, keys).items() if k in keys}
-            self._spec.convert({key: column[0] for key, column in columns.items()})
+            read({key: column[0] for key, column in columns.items()})  # Names what is missing.
             observations = [
                 dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
             ]
-        rows = [self._spec.convert(observation) for observation in observations]
+        rows = [read(observation) for observation in observations]
         if not rows or len(actions) not in (len(rows) - 1, len(rows)):
             raise PlanetrunError(
                 f"observe takes T+1 observations with T or T+1 actions, but got {len(rows)} "

@@ -175,9 +175,19 @@ def play(
             live, previous = [live[n] for n in going], units.encode(stored[going])
 
 
+def successes(episode: Episode) -> dict[str, float]:
+    """`success` at the last step and `any_success` at any, if the episode tells of them."""
+    if "log_success" not in episode:
+        return {}
+    # With an action repeat, `log_success` speaks only of each decision's last step.
+    flags = episode.get("log_any_success", episode["log_success"])
+    return {"success": float(episode["log_success"][-1]), "any_success": float(flags[1:].max())}
+
+
 def _assemble(steps: list[Step], actions: list[np.ndarray], seed: int) -> Episode:
-    # An env may report success only at the end.
-    blanks = {key: np.zeros_like(value) for key, value in steps[-1].row.items()}
+    # An env may report success on some steps only.
+    last = {key: value for step in steps for key, value in step.row.items()}
+    blanks = {key: np.zeros_like(value) for key, value in last.items()}
     episode = {
         key: np.stack([step.row.get(key, blank) for step in steps]) for key, blank in blanks.items()
     }

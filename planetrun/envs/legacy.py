@@ -1,9 +1,10 @@
 """Gives an env that was written for OpenAI's Gym the interface of Gymnasium."""
 
+import contextlib
 import inspect
 from typing import Any
 
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
 
 def gymnasium_space(space: Any) -> Any:
@@ -37,6 +38,7 @@ class Adapter:
         self.old = False  # Known after the first reset.
 
     def reset(self, seed: int) -> tuple[Any, dict[str, Any]]:
+        self._seed_beforehand(seed)
         try:
             result = self._env.reset(seed=seed)
         except TypeError as error:
@@ -47,6 +49,15 @@ class Adapter:
             result = self._env.reset()
         self.old = not self._has_info(result)
         return (result, {}) if self.old else result
+
+    def _seed_beforehand(self, seed: int) -> None:
+        """For a `reset` that takes a seed and ignores it, or a wrapper that draws before it."""
+        inner = getattr(self._env, "unwrapped", self._env)
+        if isinstance(inner, Env):
+            Env.reset(inner, seed=seed)  # The base class only renews `np_random`.
+        # Many are left over from Gym, and fail in an env whose `reset` needs no help.
+        with contextlib.suppress(Exception):
+            (self._env if hasattr(self._env, "seed") else inner).seed(seed)
 
     def _has_info(self, result: Any) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):

@@ -1,7 +1,8 @@
 """One env as planetrun steps it: checked, with the action repeat, in the stored form."""
 
 import contextlib
-from collections.abc import Mapping
+import random
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -11,11 +12,16 @@ from planetrun import images
 from planetrun.config.settings import EnvSettings, Settings
 from planetrun.envs import legacy, make, spaces
 from planetrun.errors import PlanetrunError
-from planetrun.observations import ObservationSpec
+from planetrun.observations import ObservationSpec, Reader
+from planetrun.ops import as_array
 from planetrun.specs import ActionSpec, Spec
 from planetrun.trees import by_key
 
 GOAL_KEYS = {"achieved_goal", "desired_goal"}
+_ONE_ENV = (
+    "It must be one env, and not a batch of them. For ManiSkill, leave num_envs at 1, with or "
+    "without its CPUGymWrapper."
+)
 
 
 class Description(NamedTuple):
@@ -60,8 +66,11 @@ class Simulator:
         camera = make.default_camera(self._name) if settings.camera is None else settings.camera
         filled = {"obs": obs, "action_repeat": repeat, "camera": camera}
         settings = settings.model_copy(update=filled)
+        # What an env draws as it is built, such as a set of goals, is the same in every worker.
+        _seed_global_streams(0)
         self._built = _build(settings, needs_frames=obs != "state", wants_frames=video)
         self._env = legacy.Adapter(self._built)
+        self._unwrapped = getattr(self._built, "unwrapped", self._built)
         # The Atari preprocessing repeats actions itself, to pool the last two frames.
         self._atari = isinstance(self._built, gym.wrappers.AtariPreprocessing)
         self._repeat = 1 if self._atari else repeat
@@ -70,7 +79,7 @@ class Simulator:
         action = spaces.action_spec(self._env.action_space, settings)
         self._spaces = spaces.observation_spaces(self._env.observation_space, settings)
         observations = spaces.observation_specs(self._spaces, settings)
-        self._named(self._reset(0)[0])
+        first = self._named(self._reset(0)[0])
         notes = self._notes(observations)
         self._rendered: dict[str, ObservationSpec] = {}
         if obs != "state" and all(spec.kind == "vector" for spec in observations.values()):
@@ -79,10 +88,11 @@ class Simulator:
             with contextlib.suppress(Exception):
                 self._rendered["log_video"] = self._frame_spec(settings)
         self._spec = Spec(observations=observations, action=action).select(obs)
+        self._readers = self._new_readers()
+        self._stored(first, self._spec.observations.keys() & self._spaces.keys())
         goals = self._spec.observations.keys() >= GOAL_KEYS
-        unwrapped = getattr(self._built, "unwrapped", self._built)
         self._description = Description(
-            self._spec, settings, goals and hasattr(unwrapped, "compute_reward"), tuple(notes)
+            self._spec, settings, goals and hasattr(self._unwrapped, "compute_reward"), tuple(notes)
         )
 
     def describe(self) -> Description:
@@ -91,11 +101,12 @@ class Simulator:
     def reset(self, seed: int) -> Step:
         observation, info = self._reset(seed)
         self._frame_number = info.get("episode_frame_number", 0)
-        return Step(self._row(observation, info))
+        self._readers = self._new_readers()
+        return Step(self._row(observation))
 
     def step(self, action: np.ndarray) -> Step:
         """Holds a stored action for the action repeat, or until the episode ends."""
-        total, steps = 0.0, 0
+        total, steps, successes = 0.0, 0, []
         for _ in range(self._repeat):
             # A copy each time, because some envs change the action in place.
             result = self._env.step(self._spec.action.to_env(action.copy()))
@@ -106,12 +117,17 @@ class Simulator:
                 )
             observation, reward, terminated, truncated, info = result
             total, steps = total + self._number(reward), steps + 1
+            successes.append(success(info))
             if terminated or truncated:
                 break
         if self._atari:
             steps = info["episode_frame_number"] - self._frame_number
             self._frame_number += steps
-        row = self._row(observation, info)
+        row = self._row(observation)
+        if any(flag is not None for flag in successes):
+            row["log_success"] = np.array(successes[-1] or 0, np.float32)
+            if self._repeat > 1:
+                row["log_any_success"] = np.array(max(x or 0 for x in successes), np.float32)
         return Step(row, total, bool(terminated), bool(terminated or truncated), steps)
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
@@ -131,7 +147,7 @@ class Simulator:
             self._built.close()
 
     def _reset(self, seed: int) -> tuple[Any, dict[str, Any]]:
-        np.random.seed(seed)  # For envs that draw from NumPy's global stream.
+        _seed_global_streams(seed)
         return self._env.reset(seed)
 
     def _notes(self, observations: dict[str, ObservationSpec]) -> list[str]:
@@ -155,8 +171,10 @@ class Simulator:
         return notes
 
     def _number(self, reward: Any) -> float:
-        value = np.asarray(reward)
-        if value.size != 1 or value.dtype.kind not in "buif" or not np.isfinite(value).all():
+        value = as_array(f"The reward of {self._name}", reward)
+        if value.size > 1:
+            raise PlanetrunError(f"{self._name} gave {value.size} rewards for one step. {_ONE_ENV}")
+        if value.size != 1 or not np.isfinite(value).all():
             raise PlanetrunError(
                 f"{self._name} gave the reward {reward}. Return one finite number, never NaN."
             )
@@ -168,10 +186,13 @@ class Simulator:
                 f"The vector 'image' of {self._name} takes the key of rendered frames. Rename it, "
                 "or use --obs state."
             )
-        frame = None
-        with contextlib.suppress(NotImplementedError):
-            frame = self._env.render()
-        if not isinstance(frame, np.ndarray) or images.layout(frame.shape) is None:
+        frame = np.empty(0)
+        with contextlib.suppress(NotImplementedError, PlanetrunError):  # The second is for None.
+            frame = as_array("The frame", self._env.render())
+        if frame.ndim == 4 and len(frame) > 1 and hasattr(self._unwrapped, "num_envs"):
+            raise PlanetrunError(f"{self._name} renders {len(frame)} frames at once. {_ONE_ENV}")
+        frame = frame[0] if frame.ndim == 4 and len(frame) == 1 else frame
+        if images.layout(frame.shape) is None:
             raise PlanetrunError(
                 f"{self._name} has no image observation and its render() gives no frame. Use "
                 "--obs state, or support render_mode='rgb_array'."
@@ -181,28 +202,26 @@ class Simulator:
         return spaces.observation_spec(space, settings.image_size or (64, 64))
 
     def _named(self, observation: Any) -> dict[str, Any]:
-        """Flattens an observation, and checks it against the declared space."""
+        """Flattens an observation, which must have every declared key."""
         wants_dict = isinstance(self._env.observation_space, gym.spaces.Dict)
         no_dict = wants_dict and not isinstance(observation, Mapping)
         flat = {} if no_dict else by_key(observation, self._spaces)
-        for key, space in self._spaces.items():
-            value = np.asarray(flat.get(key))
+        for key in self._spaces:
             if key not in flat:
                 came = "no dict" if no_dict else f"only {sorted(flat)}"
-            elif value.shape != space.shape or _loses_values(value, space):
-                came = f"{value.dtype} {list(value.shape)}"
-            elif isinstance(space, gym.spaces.Discrete) and int(value) not in space:
-                came = f"{value}, outside {space}"
-            else:
-                continue
-            raise PlanetrunError(
-                f"{self._name} declares observation '{key}' as {space.dtype} "
-                f"{list(space.shape or ())}, but gave {came}. Make observation_space and the "
-                "observations agree."
-            )
+                raise PlanetrunError(
+                    f"{self._declared(key)}, but gave {came}. Make observation_space and the "
+                    "observations agree."
+                )
         return flat
 
-    def _row(self, observation: Any, info: dict[str, Any]) -> dict[str, np.ndarray]:
+    def _declared(self, key: str) -> str:
+        space = self._spaces[key]
+        return (
+            f"{self._name} declares observation '{key}' as {space.dtype} {list(space.shape or ())}"
+        )
+
+    def _row(self, observation: Any) -> dict[str, np.ndarray]:
         frames = {key: self._env.render() for key in self._rendered}
         flat = self._named(observation) | frames
         self.observation = observation
@@ -211,15 +230,38 @@ class Simulator:
         elif "image" in frames:
             parts = observation if isinstance(observation, Mapping) else {"state": observation}
             self.observation = {**parts, "image": frames["image"]}
-        specs = self._spec.observations | self._rendered
-        row = {key: spec.convert(key, flat[key]) for key, spec in specs.items()}
-        if (success := info.get("is_success", info.get("success"))) is not None:
-            row["log_success"] = np.asarray(success, np.float32).reshape(())
+        return self._stored(flat, self._spec.observations | self._rendered)
+
+    def _stored(self, flat: Mapping[str, Any], keys: Iterable[str]) -> dict[str, np.ndarray]:
+        row = {}
+        for key in keys:
+            try:
+                row |= self._readers[key]({key: flat[key]})
+            except PlanetrunError as error:
+                source = self._declared(key) if key in self._spaces else f"{self._name} rendered it"
+                raise PlanetrunError(f"{error} {source}.") from None
         return row
 
+    def _new_readers(self) -> dict[str, Reader]:
+        """One for each key, so that an error can say what the env declared for it."""
+        specs = self._spec.observations | self._rendered
+        return {key: Reader({key: spec}) for key, spec in specs.items()}
 
-def _loses_values(value: np.ndarray, space: gym.Space) -> bool:
-    return value.dtype.kind == "f" and not np.issubdtype(space.dtype, np.floating)
+
+def success(info: Mapping[str, Any]) -> float | None:
+    """What a step's info says of success, if anything."""
+    flag = info.get("is_success", info.get("success"))
+    if flag is None:
+        return None
+    value = as_array("The success in an env's info", flag)
+    if value.size != 1:
+        raise PlanetrunError(f"The success in an env's info must be one flag, but is {flag!r:.60}.")
+    return float(value.item())
+
+
+def _seed_global_streams(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _build(settings: EnvSettings, needs_frames: bool, wants_frames: bool) -> Any:

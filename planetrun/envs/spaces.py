@@ -1,5 +1,6 @@
 """Describes Gymnasium spaces as specs."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -129,29 +130,34 @@ def _vector_spec(space: spaces.Space) -> ObservationSpec:
 
 
 def _image_spec(space: spaces.Box, size: tuple[int, int] | None) -> ObservationSpec:
-    image = images.as_image(space.low)
-    assert image is not None
-    height, width, channels = image.shape
+    height, width, channels = images.image_shape(space.shape)
     top = float(space.high.max())
     floating = np.issubdtype(space.dtype, np.floating)
     # A float image with other channels than RGB may hold depth, so it keeps its precision.
     rgb = channels == 3 or (len(space.shape) == 4 and channels % 3 == 0)
     as_bytes = space.low.min() >= 0 and (rgb and top in (1, 255) if floating else top <= 255)
-    return ObservationSpec(
+    # Frames of only zeros and ones are then taken as they are, and not as black and white.
+    unscaled = as_bytes and (top == 255 if floating else top < 255)
+    spec = ObservationSpec(
         kind="image",
         shape=(*(size or images.fit(height, width)), channels),
         dtype="uint8" if as_bytes else "float32",
         raw_shape=space.shape,
         gain=255 / top if as_bytes and floating else 1.0,
+        white=255 if unscaled else None,
     )
+    return spec.with_range(float(space.low.min()), top)
 
 
 def action_spec(space: spaces.Space, settings: EnvSettings) -> ActionSpec:
     """Joins the parts of an action into one, which is discrete only if all of them are."""
     leaves = dict(_leaves(space))
-    bounds = [_bounds(leaf, settings) for leaf in leaves.values()]
-    if not bounds:
+    if not leaves:
         raise PlanetrunError(f"The action space of {settings.name} is empty. Give it a part.")
+    ends = np.cumsum([math.prod(leaf.shape or ()) for leaf in leaves.values()])
+    wanted = settings.bounds_of(int(ends[-1]))
+    shares = [None] * len(leaves) if wanted is None else np.split(wanted, ends[:-1], axis=1)
+    bounds = [_bounds(x, settings, share) for x, share in zip(leaves.values(), shares, strict=True)]
     low, high = np.concatenate(bounds, axis=1, dtype=np.float64)
     parts = tuple(
         ActionPart(route=route, shape=leaf.shape or (), dtype=np.dtype(leaf.dtype).name)
@@ -170,8 +176,8 @@ def action_spec(space: spaces.Space, settings: EnvSettings) -> ActionSpec:
     )
 
 
-def _bounds(space: spaces.Space, settings: EnvSettings) -> np.ndarray:
-    """The inclusive bounds `[2, N]` of one leaf of an action space."""
+def _bounds(space: spaces.Space, settings: EnvSettings, wanted: np.ndarray | None) -> np.ndarray:
+    """The inclusive bounds `[2, N]` of one leaf of an action space. `wanted` narrows a Box's."""
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         low = np.ravel(space.start).astype(np.int64)
         count = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
@@ -184,8 +190,8 @@ def _bounds(space: spaces.Space, settings: EnvSettings) -> np.ndarray:
             "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
         )
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    if settings.action_bounds:
-        low, high = (np.clip(settings.action_bounds[i], low, high) for i in (0, 1))
+    if wanted is not None:
+        low, high = np.clip(wanted, low, high)
     # Some envs write "unbounded" as the largest float.
     if not (np.abs([low, high]) < 1e30).all():
         raise PlanetrunError(

@@ -38,7 +38,7 @@ def test_an_export_scores_as_the_run_does_without_planetrun(tmp_path, online_run
     shown = json_of("visualize", online_run, "--episodes", 2, "--out", tmp_path / "eval", set=ALONE)
     assert returns == pytest.approx(shown["returns"], abs=0.05)
     description = json.loads((tmp_path / "model/planetrun.json").read_text())
-    assert (description["format_version"], description["action_repeat"]) == (1, 1)
+    assert (description["format_version"], description["action_repeat"]) == (2, 1)
     assert "other files" in refused("export", online_run, "--out", tmp_path)
 
 

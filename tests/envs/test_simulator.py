@@ -1,4 +1,5 @@
 import importlib.util
+import types
 
 import numpy as np
 import pytest
@@ -6,9 +7,11 @@ from support import TOY
 from toy_envs import ACTIONS
 
 from planetrun.config.settings import EnvSettings
+from planetrun.data import rollout
 from planetrun.envs import gl, make
 from planetrun.envs.simulator import Simulator
 from planetrun.errors import PlanetrunError
+from planetrun.observations import Reader
 
 
 def simulator(name, obs="state", repeat=None, bounds=None, size=None, **kwargs):
@@ -114,7 +117,7 @@ def test_unsupported_spaces_are_refused_at_the_start(kwargs, expected):
     [
         ("nan", "'state' holds NaN"),
         ("nan_reward", "reward nan"),
-        ("shape", r"'state' as float32 \[2\], but gave float32 \[5\]"),
+        ("shape", r"but has shape \[5\]. toy_envs:Counter declares .*'state' as float32 \[2\]"),
         ("old_api", "five values"),
     ],
 )
@@ -173,7 +176,7 @@ def test_each_form_of_observation_is_read_as_what_it_is(form, obs, shapes, note)
     row, (spec, _, _, notes) = env.reset(0).row, env.describe()
     assert {key: value.shape for key, value in row.items()} == shapes
     assert spec.obs == obs and [note in text for text in notes] == [True] * bool(note)
-    np.testing.assert_equal(spec.convert(env.observation), row)  # As `agent.act` does.
+    np.testing.assert_equal(Reader(spec.observations)(env.observation), row)  # As `agent.act` does.
 
 
 def test_the_newest_frame_of_a_stack_comes_first():
@@ -187,3 +190,51 @@ def test_an_old_gym_env_is_seeded_and_keeps_the_kind_of_its_ending(terminal):
     assert env.reset(7).row["state"].tolist() == [0, 7]
     assert env.step(np.float32([0]))[1:] == (1 + 2 + 3, terminal, True, 3)
     assert "old Gym API" in env.describe().notes[0]
+
+
+def test_a_setting_bounds_each_column_of_an_action_in_parts():
+    bounds = (0.25, -0.5, -3), (0.75, 0.5, 0)
+    spec = simulator("Spaces", "pixels", bounds=bounds, action="dict").describe().spec.action
+    assert [part.name for part in spec.parts] == ["move", "boost"]
+    assert spec.bounds == ((0.25, -0.5, 0), (0.75, 0.5, 0))
+
+
+@pytest.mark.parametrize("stream", ["np_random", "own"])
+def test_a_seed_repeats_an_episode_in_an_env_that_ignores_it(stream):
+    first = simulator("Stubborn", stream=stream)
+    starts = [first.reset(seed).row["state"].tolist() for seed in (1, 2)]
+    second = simulator("Stubborn", stream=stream)
+    assert [second.reset(seed).row["state"].tolist() for seed in (2, 1)] == starts[::-1]
+    assert starts[0] != starts[1]
+
+
+@pytest.mark.parametrize("repeat", [1, 3])
+@pytest.mark.parametrize(("at", "last"), [([2], 0), ([3], 0), ([5], 0), ([6], 1)])
+def test_success_counts_at_any_step_and_at_the_last(repeat, at, last):
+    env = simulator("Fleeting", repeat=repeat, at=at)
+    workers = types.SimpleNamespace(
+        count=1,
+        describe=env.describe,
+        call=lambda method, arguments: {0: getattr(env, method)(*arguments[0])},
+    )
+    ((_, episode),) = rollout.play(workers, None, [0])
+    assert rollout.successes(episode) == {"success": last, "any_success": 1}
+    assert rollout.successes({"log_success": np.zeros(3)}) == {"success": 0, "any_success": 0}
+
+
+def test_a_batch_of_one_env_in_tensors_plays_as_the_env_does():
+    found = []
+    for env in simulator("BatchedDot", "both"), simulator("Dot", "both", length=2):
+        env.reset(3)
+        found.append([env.step(np.float32([1])) for _ in range(2)])
+    for batched, plain in zip(*found, strict=True):
+        assert batched[1:] == plain[1:] and plain.row["image"].any()
+        np.testing.assert_array_equal(batched.row["image"], plain.row["image"])
+        np.testing.assert_array_equal(batched.row["state"][0], plain.row["state"])
+    assert [step.row["log_success"] for step in found[0]] == [0, 1]
+
+
+@pytest.mark.parametrize("obs", ["pixels", "state"])
+def test_a_batch_of_several_envs_is_refused_by_name(obs):
+    with pytest.raises(PlanetrunError, match=r"num_envs at 1.*CPUGymWrapper"):
+        simulator("BatchedDot", obs, num_envs=4).step(np.float32([1]))
