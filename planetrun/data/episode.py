@@ -103,7 +103,6 @@ class Archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
         self._members = {key: self._describe(key) for key in names if key not in ignored}
         self.headers = {key: member.header for key, member in self._members.items()}
-        self.comment = archive.comment
         check_size(path, self.headers, max_mb)
 
     @property
@@ -186,14 +185,13 @@ def _marked(episode: Mapping[str, np.ndarray]) -> Episode:
     }
 
 
-def write(path: Path, episode: Mapping[str, np.ndarray], comment: bytes = b"") -> None:
+def write(path: Path, episode: Mapping[str, np.ndarray]) -> None:
     """Writes an npz atomically. Images must be `[T, H, W, C]`."""
     # Not np.savez_compressed: its level is five times slower, and it takes some keys as options.
     with (
         files.atomic_write(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        archive.comment = comment
         for key, value in _marked(episode).items():
             with archive.open(key + ".npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(value), allow_pickle=False)

@@ -2,7 +2,6 @@
 
 import pathlib
 import shutil
-import zipfile
 
 import numpy as np
 import pytest
@@ -24,10 +23,8 @@ def head(log, rows):
 
 
 def forget_origins(store):
-    """Leaves the files as a release that did not record their origins wrote them."""
-    for path in store.glob("*.npz"):
-        with zipfile.ZipFile(path, "a") as archive:
-            archive.comment = b""
+    """Leaves a store as a release that did not record origins wrote it."""
+    (store / ".origins.json").unlink()
 
 
 @pytest.mark.parametrize(
@@ -48,6 +45,13 @@ def test_another_reading_replaces_the_old(tmp_path, first):
     assert snapshot(out_of(path)) == before
     assert_runs(load(path, *AFTER)[0], cut(RUNS))
     assert Store(out_of(path)).record().fps == 20
+
+
+def test_a_source_that_was_imported_again_as_it_grew_can_be_read_anew(tmp_path):
+    for rows, flags in ((20, BEFORE), (42, BEFORE), (42, AFTER)):
+        path = save(tmp_path, "a", head(LOG, rows)) if flags == BEFORE else tmp_path / "a.npz"
+        found, _ = load(path, *flags)
+    assert_runs(found, cut(RUNS))
 
 
 def test_only_the_episodes_of_that_source_are_replaced(tmp_path):

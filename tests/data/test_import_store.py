@@ -94,11 +94,11 @@ def interrupted(monkeypatch, path, error):
     """Stops an import at its third episode. Gives the files that are written from then on."""
     write, written = episode_file.write, []
 
-    def failing(file, *contents):
+    def failing(file, episode):
         written.append(file)
         if len(written) == 3:
             raise error
-        write(file, *contents)
+        write(file, episode)
 
     monkeypatch.setattr(episode_file, "write", failing)
     result = CliRunner().invoke(main, ["import", str(path), "--out", str(out_of(path))])
@@ -125,7 +125,7 @@ def test_a_source_that_changed_is_read_again(tmp_path, monkeypatch):
     assert_runs(load(path)[0], runs)
 
 
-@pytest.mark.parametrize("name", ["store.json", ".next", ".lock"])
+@pytest.mark.parametrize("name", ["store.json", ".next", ".lock", ".origins.json"])
 def test_a_users_file_that_is_in_the_way_stops_the_import(tmp_path, name):
     path, out = save(tmp_path, "a", LOG), tmp_path / "out"
     out.mkdir()

@@ -66,8 +66,8 @@ def import_episodes(
         changes = _settle(by_source, held, options, out)
         if not dry_run:
             with stage.turn():
-                if (now := holdings.look()) != held:  # Another import has finished meanwhile.
-                    held, changes = now, _settle(by_source, now, options, out)
+                held = holdings.look()  # Another import may have finished meanwhile.
+                changes = _settle(by_source, held, options, out)
                 anew = bool(held) and not _kept(held, found, options)
                 stage.commit(changes, _record(staged, held, changes, converter), anew)
     for folder in sorted(set(out.glob(f"{staging.PREFIX}*")) - {stage.folder}):
@@ -99,7 +99,7 @@ def _settle(
     conversion.check_matches(infos, staying[0].info if staying else infos[0])
     alike = [episode for episode in staying if episode.info.columns == infos[0].columns]
     files = {episode.file for _, episode in changes.new}
-    if files and any(episode.action is None for episode in staged):
+    if any(episode.action is None for episode in staged):
         checks.check_choices([x.info for x in alike] + infos, told=options.actions == "discrete")
     if not options.same_units:
         adding = {k: found for k, found in by_source.items() if any(x.file in files for x in found)}

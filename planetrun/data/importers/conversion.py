@@ -26,11 +26,12 @@ from planetrun.data.importers.columns import Columns
 from planetrun.data.importers.containers import Damaged
 from planetrun.data.importers.episodes import Episodes, Found
 from planetrun.data.importers.options import Options
+from planetrun.data.importers.origins import Origin
 from planetrun.data.importers.reader import Log
 from planetrun.data.importers.sources import Source
 from planetrun.data.importers.staging import Staged, Staging
 from planetrun.data.importers.summary import Summary
-from planetrun.data.importers.traces import Origin, fingerprint
+from planetrun.data.importers.traces import fingerprint
 from planetrun.data.store import Record, Store
 from planetrun.errors import PlanetrunError
 from planetrun.progress import Progress
@@ -234,7 +235,7 @@ def check_matches(infos: Iterable[EpisodeInfo], first: EpisodeInfo) -> None:
             kinds = {x.columns["action"].dtype.kind for x in (info, first)}
             advice = "make them alike with --key, or import these into another --out"
             if len(kinds) > 1:
-                advice = "pass --actions continuous or discrete"
+                advice = "pass --actions continuous or discrete, or import into another --out"
             raise PlanetrunError(
                 f"{info.path}: {reason} A store's episodes must match, so {advice}."
             )

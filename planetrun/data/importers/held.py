@@ -9,7 +9,7 @@ import numpy as np
 from planetrun.data import agreement, catalog
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
-from planetrun.data.importers import traces
+from planetrun.data.importers import origins, traces
 from planetrun.data.store import Store, digest_in
 from planetrun.specs import Episode, is_observation
 
@@ -19,8 +19,8 @@ class Held:
 
     def __init__(self, info: EpisodeInfo) -> None:
         self.info, self.digest = info, digest_in(info.path.name)
+        self.origin = origins.Origin()
         with episode_file.open_npz(info.path, math.inf) as archive:
-            self.origin = traces.origin_in(archive.comment)
             found = {key: archive[key] for key in traces.LABELS if key in archive.headers}
         self.identity = self.digest, traces.labels(found)
         self.terminal = bool(np.any(found.get("is_terminal")))
@@ -57,5 +57,8 @@ class Holdings:
                 self._held[name] = Held(self._catalog.episodes[name])
             except BadEpisode:  # Another import has just replaced it.
                 continue
-        there = set(self._store.names())
-        return [held for held in self._held.values() if held.info.path.name in there]
+        there, known = set(self._store.names()), origins.read(self._store.path)
+        found = [held for held in self._held.values() if held.info.path.name in there]
+        for held in found:
+            held.origin = known.get(held.info.path.name, origins.Origin())
+        return found

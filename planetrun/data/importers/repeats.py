@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from planetrun.data.importers.held import Held
+from planetrun.data.importers.origins import Origin
 from planetrun.data.importers.staging import Changes, Staged
 from planetrun.errors import PlanetrunError
 
@@ -57,7 +58,22 @@ def changes(staged: Sequence[Staged], held: Sequence[Held], out: Path) -> Change
                 f"or from another copy, as {old.info.path.name}. A store must not hold both, and "
                 "import cannot be sure of making the old one again. Import into a new --out."
             )
-    return Changes([(name, staged[number]) for number, name in new.items()], reread, outgrown)
+    named = [(name, staged[number]) for number, name in new.items()]
+    return Changes(named, reread, outgrown, _origins(staged, held))
+
+
+def _origins(staged: Sequence[Staged], held: Sequence[Held]) -> dict[str, Origin]:
+    """Those of the held episodes. One that its source gave again is brought up to date."""
+    twins, found = collections.defaultdict[object, list[Origin]](list), {}
+    for episode in staged:
+        twins[episode.identity].append(episode.origin)
+    for old in held:
+        origin, free = old.origin, twins[old.identity]
+        if twin := next((x for x in free if origin.source in ("", x.source)), None):
+            free.remove(origin := twin)
+        if origin.source:
+            found[old.info.path.name] = origin
+    return found
 
 
 class _Index:

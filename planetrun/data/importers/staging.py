@@ -18,7 +18,7 @@ from planetrun import folders, remote
 from planetrun.data import agreement
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
-from planetrun.data.importers import traces
+from planetrun.data.importers import origins, traces
 from planetrun.data.importers.episodes import Found
 from planetrun.data.importers.held import Held
 from planetrun.data.store import Record, Store
@@ -35,7 +35,7 @@ class Staged(NamedTuple):
     terminal: bool
     action: ActionSpec | None
     file: Path
-    origin: traces.Origin
+    origin: origins.Origin
     spreads: agreement.Spreads
     seen: np.ndarray  # As `traces.seen`.
     whole: np.ndarray  # As `traces.whole`.
@@ -51,6 +51,7 @@ class Changes(NamedTuple):
     new: list[tuple[str, Staged]]  # With the ends of their file names.
     reread: list[Held]  # Replaced by another reading of their unchanged source.
     outgrown: list[Held]  # Replaced by episodes that hold all of their rows.
+    origins: dict[str, origins.Origin]  # Of the store's files, by name, as now known.
 
 
 class Staging:
@@ -92,7 +93,7 @@ class Staging:
         self,
         key: str,
         where: str,
-        origin: traces.Origin,
+        origin: origins.Origin,
         convert: Callable[[], Found],
         notes: list[str],
     ) -> Staged | None:
@@ -112,7 +113,7 @@ class Staging:
         self._copies[staged.identity] -= 1
         self.resumed += bool(earlier)
         if self._copies[staged.identity] < 0 and not (self._dry or earlier):
-            episode_file.write(file, episode, origin.comment())
+            episode_file.write(file, episode)
             entry = {"key": key, "notes": said, "action": action and action.model_dump()}
             with self._journal.open("a", encoding="utf-8") as journal:
                 journal.write("\n" + json.dumps(entry))
@@ -146,19 +147,23 @@ class Staging:
         store = self._store
         if not all(staged.file.exists() for _, staged in changes.new):
             raise PlanetrunError(f"{store.path} changed during this import. Repeat it.")
-        if anew and changes.reread:
+        if anew:
             store.rewrite(Record())  # True of both readings.
-        elif not anew:
+        else:
             store.create(record)
         numbers = store.claim(len(changes.new)) if changes.new else ()
+        new = {
+            f"episode-{number:08d}-{name}.npz": staged
+            for number, (name, staged) in zip(numbers, changes.new, strict=True)
+        }
+        folders.require_free([store.path / name for name in new], "--out")
+        origins.write(store.path, changes.origins | {name: x.origin for name, x in new.items()})
         _remove(changes.reread)
         if anew:
             store.rewrite(record)
-        for number, (name, staged) in zip(numbers, changes.new, strict=True):
-            path = store.path / f"episode-{number:08d}-{name}.npz"
-            folders.require_free([path], "--out")
-            staged.file.replace(path)
-            remote.publish(path)
+        for name, staged in new.items():
+            staged.file.replace(store.path / name)
+            remote.publish(store.path / name)
         _remove(changes.outgrown)
 
 

@@ -1,13 +1,10 @@
-"""What import remembers of an episode, to know it again: where it came from, and what it holds."""
+"""Digests and checksums by which import knows an episode, or some of its rows, again."""
 
-import contextlib
 import hashlib
 import zlib
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
-import pydantic
 
 from planetrun.data.importers import names
 from planetrun.specs import Episode, is_observation
@@ -17,29 +14,6 @@ LABELS = ("is_terminal", names.SUCCESS, names.INTERVENTION, names.TASK)
 
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
-
-
-class Origin(NamedTuple):
-    """Fingerprints of where an episode came from. Its file holds them as the zip's comment."""
-
-    source: str = ""  # The path.
-    version: str = ""  # The path, with the sizes and times of its files.
-    log: str = ""  # The version, with which of its logs this is and how long.
-    place: str = ""  # The path, with the log and the row that the episode starts at.
-    reading: str = ""  # The flags.
-
-    def comment(self) -> bytes:
-        return _COMMENT.dump_json({"origin": self})
-
-
-_COMMENT = pydantic.TypeAdapter(dict[str, Origin])
-
-
-def origin_in(comment: bytes) -> Origin:
-    """All empty, if the file does not say."""
-    with contextlib.suppress(pydantic.ValidationError, KeyError):
-        return _COMMENT.validate_json(comment)["origin"]
-    return Origin()
 
 
 def digest(episode: Episode) -> str:
