@@ -19,6 +19,12 @@ class _Group(click.Group):
             from planetrun.remote import shown
 
             raise click.ClickException(shown(error)) from None
+        except MemoryError as error:
+            asked = f" ({error})" if str(error) else ""
+            raise click.ClickException(
+                f"The command ran out of memory{asked}. Free some, or split the largest input "
+                "into files of fewer episodes."
+            ) from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise

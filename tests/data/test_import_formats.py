@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import robot_logs
 from logged import (
+    Run,
     assert_film,
     assert_runs,
     cut,
@@ -23,6 +24,7 @@ from logged import (
     join,
     load,
     numbers,
+    out_of,
     simulate,
     standing_in,
     stopped,
@@ -31,6 +33,7 @@ from logged import (
 from support import ROOT, cli, episodes, save
 
 from planetrun.data.importers.formats import NAMES, world_models
+from planetrun.data.store import Store
 
 GUIDE = (ROOT / "docs/own-data.md").read_text("utf-8")
 ROWS = re.findall(r"`([\w-]+)` \| `planetrun (import (\S+) .*?)` \|", GUIDE)
@@ -212,6 +215,54 @@ def test_a_compression_that_h5py_lacks_is_named(tmp_path):
         packed = {"chunks": (15, 3), "compression": 40000, "allow_unknown_filter": True}
         file.create_dataset("obs", (15, 3), "f4", **packed).id.write_direct_chunk((0, 0), b"?")
     assert "pip install hdf5plugin" in stopped(tmp_path / "a.h5")
+
+
+def libero(path, **attributes):
+    """Each row has the observation after its action, and the simulator's state from before."""
+    fields = {"obs/joint_states": "after", "robot_states": "after", "states": "before"}
+    fields |= {"actions": "action", "rewards": "last", "dones": "last"}
+    demos = (join([run], **fields).items() for run in RUNS)
+    arrays = {f"data/demo_{n}/{key}": x for n, demo in enumerate(demos) for key, x in demo}
+    return write_hdf5(path, arrays, **attributes)
+
+
+def rate_of(source):
+    return Store(out_of(source)).record().fps
+
+
+def test_libero_is_read_as_it_records_and_a_replayed_copy_is_asked_about(tmp_path):
+    env_args = json.dumps({"env_kwargs": {"control_freq": 20}})
+    problem = json.dumps({"language_instruction": '"open the drawer"'})
+    found, _ = load(libero(tmp_path / "a.hdf5", env_args=env_args, problem_info=problem))
+    runs = [Run(run.after, run.action[1:], run.last[1:]) for run in RUNS]
+    assert_runs(found, runs, "joint_states")
+    assert {str(x["meta_task"]) for x in found} == {"open the drawer"}
+    assert rate_of(tmp_path / "a.hdf5") == 20
+    found, _ = follow(libero(tmp_path / "replayed.hdf5"), ["--alignment before"])
+    assert_runs(found, runs, "joint_states")
+
+
+@pytest.mark.parametrize("flags", [(), ("--done-means", "terminal")])
+def test_isaac_labs_verdict_ends_each_episode(tmp_path, flags):
+    with h5py.File(path := robot_logs.isaac_lab(tmp_path / "a.hdf5", RUNS), "a") as file:
+        file["data"].attrs["env_args"] = json.dumps({"sim_args": {"dt": 0.01, "decimation": 5}})
+        file["data/demo_0"].attrs["success"], file["data/demo_1"].attrs["success"] = True, False
+    (won, lost, unjudged), _ = load(path, *flags)
+    assert won["log_success"].tolist() == [0] * (len(won["action"]) - 1) + [1]
+    assert not lost["log_success"].any() and "log_success" not in unjudged
+    assert "success" not in won and rate_of(path) == 20
+
+
+def test_lance_data_is_named_with_the_way_to_hdf5(tmp_path):
+    (table := tmp_path / "sets/expert.lance/data").mkdir(parents=True)
+    (table / "0.lance").write_bytes(b"LANC")
+    for source in (tmp_path / "sets", table.parent):
+        for flags in ((), ("--format", "stable-worldmodel")):
+            message = stopped(source, *flags)
+            assert f"{table.parent} is in the Lance format" in message
+            assert "dest_format='hdf5'" in message
+    robot_logs.isaac_lab(tmp_path / "sets/a.hdf5", RUNS)
+    assert "Lance format" in load(tmp_path / "sets")[1]
 
 
 def test_zarr_3(tmp_path):

@@ -6,7 +6,7 @@ import importlib.util
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ class Opened(NamedTuple):
     path: Path
     arrays: dict[str, Array]
     attributes: dict[str, Any]  # Of an HDF5 file's root and its group `data`.
+    attribute: Callable[[str, str], Any] = lambda group, name: None  # Of any HDF5 group.
 
     def group(self, name: str) -> dict[str, Array]:
         prefix = f"{name}/"
@@ -40,9 +41,13 @@ def claims(path: Path) -> bool:
     return path.name.lower().endswith((".npz", ".zarr.zip", *_HDF5_SUFFIXES))
 
 
-def require(package: str, what: object, extra: str = "import") -> None:
+def stored_bytes(path: Path) -> int:
+    return sum(x.stat().st_size for x in (path, *path.rglob("*")) if x.is_file())
+
+
+def require(package: str, what: object) -> None:
     if not importlib.util.find_spec(package):
-        raise missing_extra(str(what), extra)
+        raise missing_extra(str(what), "import")
 
 
 @contextlib.contextmanager
@@ -61,7 +66,7 @@ def open_arrays(path: Path, max_mb: float) -> Iterator[Opened]:
 
 
 def _open_hdf5(path: Path, stack: contextlib.ExitStack) -> Opened:
-    require("h5py", path, "hdf5")
+    require("h5py", path)
     import h5py
 
     with contextlib.suppress(ImportError):
@@ -93,7 +98,7 @@ def _open_hdf5(path: Path, stack: contextlib.ExitStack) -> Opened:
         lambda key, x: found.update({key: view(key, x)} if isinstance(x, h5py.Dataset) else {})
     )
     inner = file["data"].attrs if "data" in file else {}
-    return Opened(path, found, {**file.attrs, **inner})
+    return Opened(path, found, {**file.attrs, **inner}, lambda x, name: file[x].attrs.get(name))
 
 
 def _open_zarr(path: Path, stack: contextlib.ExitStack) -> Opened:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from planetrun.data.importers import formats
+from planetrun.data.importers import formats, lfs, limits
 from planetrun.data.importers.formats.dreamerv3 import DreamerV3
 from planetrun.data.importers.formats.minari_datasets import Minari
 from planetrun.data.importers.formats.tables import Tables
@@ -13,6 +13,11 @@ from planetrun.data.importers.reader import Reader
 from planetrun.errors import PlanetrunError
 
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
+_LANCE = (
+    "{} is in the Lance format, which import does not read. Have stable-worldmodel write HDF5: "
+    "pass format='hdf5' to World.collect, or call "
+    "stable_worldmodel.data.convert(SOURCE, 'data.h5', dest_format='hdf5')."
+)
 
 
 class Source(NamedTuple):
@@ -33,7 +38,7 @@ def find(paths: Sequence[Path], out: Path, options: Options, notes: list[str]) -
             return
         if reader := next((reader for reader in readers if reader.claims(path)), None):
             found[path.resolve()] = path, reader
-        elif path.is_dir():
+        elif path.is_dir() and path.suffix != ".lance":
             for child in sorted(path.iterdir()):
                 if not child.name.startswith(".") and not (child.is_symlink() and child.is_dir()):
                     visit(child)
@@ -48,8 +53,10 @@ def find(paths: Sequence[Path], out: Path, options: Options, notes: list[str]) -
                 f"{path} is a source, which import never changes. Use another --out."
             )
         visit(path.parent if path.is_file() and Minari().claims(path.parent) else path)
+    lance = [_LANCE.format(path) for path in others if path.suffix == ".lance"][:1]
     if not found:
-        raise _nothing(paths, options, others)
+        raise PlanetrunError(*lance) if lance else _nothing(paths, options, others)
+    notes += lance
     for path, _ in found.values():
         if path.is_dir() and out.resolve().is_relative_to(path.resolve()):
             raise PlanetrunError(
@@ -64,6 +71,9 @@ def find(paths: Sequence[Path], out: Path, options: Options, notes: list[str]) -
             "import them, pass --format table."
         )
     chosen = [pair for pair in found.values() if pair[0] not in beside]
+    for path, reader in chosen:
+        if isinstance(reader, Tables) and path.suffix.lower() == ".parquet":
+            limits.check_parquet(path)
     return [_source(*pair, notes) for pair in _in_order(chosen, options)]
 
 
@@ -83,8 +93,7 @@ def _in_order(found: list[tuple[Path, Reader]], options: Options) -> list[tuple[
 def _source(path: Path, reader: Reader, notes: list[str]) -> Source:
     files = sorted(x for x in path.rglob("*") if x.is_file()) if path.is_dir() else [path]
     stats = [file.stat() for file in files]
-    small = (file for file, stat in zip(files, stats, strict=True) if stat.st_size < 200)
-    if any(file.read_bytes().startswith(b"version https://git-lfs") for file in small):
+    if any(map(lfs.is_pointer, files)):
         notes.append("Some files are only Git LFS pointers. To download them, run git lfs pull.")
     version = repr([(stat.st_size, stat.st_mtime_ns) for stat in stats])
     return Source(path, reader, sum(stat.st_size for stat in stats), version)

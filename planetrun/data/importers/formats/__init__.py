@@ -9,7 +9,7 @@ import numpy as np
 
 from planetrun import usercode
 from planetrun.data.episode import BadEpisode
-from planetrun.data.importers import containers
+from planetrun.data.importers import containers, limits
 from planetrun.data.importers.formats import (
     aloha,
     diffusion_policy,
@@ -60,7 +60,14 @@ class ArrayFiles:
         with containers.open_arrays(path, options.max_episode_mb) as file:
             fitting = (x for x in _LAYOUTS.values() if x.recognises(file, options))
             layout = _LAYOUTS.get(options.format or "") or next(fitting)
-            yield from layout.read(file, options)
+            stored = containers.stored_bytes(path)
+            for log in layout.read(file, options):
+                try:
+                    if isinstance(log, Log):
+                        limits.check_log(log, stored, options)
+                except BadEpisode as error:
+                    log = error
+                yield log
 
 
 class UsersReader:

@@ -18,4 +18,5 @@ def recognises(file: Opened, options: Options) -> bool:
 
 def read(file: Opened, options: Options) -> Iterator[Log]:
     for log in robomimic.demos(file, options):
-        yield log._replace(keys={key: "" for key in log.arrays if _UNUSED.fullmatch(key)})
+        unused = {key: "" for key in log.arrays if _UNUSED.fullmatch(key)}
+        yield log._replace(keys={**log.keys, **unused})

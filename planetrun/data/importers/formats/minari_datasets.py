@@ -27,7 +27,7 @@ class Minari:
         return path.is_dir() and metadata.is_file() and b'"minari_version"' in metadata.read_bytes()
 
     def read(self, path: Path) -> Iterator[Log | BadEpisode]:
-        containers.require("minari", f"The Minari dataset {path}", "hdf5")
+        containers.require("minari", f"The Minari dataset {path}")
         import minari
 
         try:
