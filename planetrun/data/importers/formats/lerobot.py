@@ -39,8 +39,11 @@ class LeRobot:
 
     def read(self, path: Path) -> Iterator[Log | BadEpisode]:
         containers.require("pyarrow", path)
-        with contextlib.closing(_Dataset(path, self._options)) as dataset:
-            yield from dataset.logs()
+        try:
+            with contextlib.closing(_Dataset(path, self._options)) as dataset:
+                yield from dataset.logs()
+        except OSError as error:
+            raise BadEpisode(path, f"one of its files cannot be read ({error}).") from None
 
 
 class _Dataset:
@@ -116,10 +119,10 @@ class _Dataset:
             Camera(self._root, x, self._info, self._listed, self._fps or _USUAL_FPS) for x in filmed
         ]
         if absent := {camera.key: why for camera in cameras if (why := camera.absence)}:
-            why, example = next(iter(absent.values()))
+            cause, example = next(iter(absent.values()))
             raise BadEpisode(
                 self._root,
-                f"the videos of {', '.join(map(repr, absent))}, such as {example}, are {why}, or "
+                f"the videos of {', '.join(map(repr, absent))}, such as {example}, are {cause}, or "
                 f"import without them: {dropping(absent)}",
             )
         for camera in cameras:
