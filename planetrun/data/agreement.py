@@ -151,11 +151,6 @@ def unit_mismatch(sources: Mapping[str, Spreads]) -> Mismatch | None:
     return None
 
 
-def require_units(sources: Mapping[str, Spreads], advice: str) -> None:
-    if found := unit_mismatch(sources):
-        raise PlanetrunError(f"{found.describe()} {advice}")
-
-
 def _comparable(key: str, sources: Iterable[Spreads]) -> bool:
     return len({found[key].low.shape if key in found else None for found in sources}) == 1
 
