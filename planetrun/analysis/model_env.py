@@ -8,6 +8,7 @@ import numpy as np
 
 from planetrun import remote
 from planetrun.analysis import stored
+from planetrun.control.dream import Dream
 from planetrun.envs import forms
 from planetrun.envs.policies import stored_action
 from planetrun.errors import PlanetrunError
@@ -34,7 +35,9 @@ class ModelEnv(gym.Env):
     ) -> None:
         with remote.urls_in_errors():
             trained = load_trained(run)
-            self._dream = stored.dream(trained, None if data is None else remote.local(data))
+            source = stored.catalog(trained, None if data is None else remote.local(data))
+            starts = [stored.glimpsed(trained.spec, episode) for episode in stored.sample(source)]
+        self._dream = Dream(trained.networks, trained.spec, starts)
         self._spec, self.render_mode = trained.spec, render_mode
         if render_mode and not self._spec.keys("image"):
             raise PlanetrunError("This run observes no images, so it has none to render.")
@@ -52,9 +55,8 @@ class ModelEnv(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._time is None:
             raise PlanetrunError("Call reset before step.")
-        spec = self._spec.action
-        encoded = spec.encode(spec.clip(stored_action(spec, action))[None])
-        self._belief, outcome = self._dream.step(self._belief, encoded)
+        taken = stored_action(self._spec.action, action)[None]
+        self._belief, outcome = self._dream.step(self._belief, taken)
         self._rows, self._time = outcome.observation, self._time + 1
         terminal = bool(outcome.terminal[0])
         cut = self._time >= self._dream.length and not terminal

@@ -28,7 +28,7 @@ def result(run: RunDir, unscored: Result) -> Result:
             "with visualize --env."
         )
     policy = Controller(trained.networks, settings, spec)
-    found = judge.verdict(stored.dream(trained, None), spec, policy, _EPISODES)
+    found = judge.Judge(trained, stored.catalog(trained, None)).verdict(policy, _EPISODES)
     data = ", ".join(Path(place).name for place in settings.data.places) or unscored.name
     return unscored.scored(found["predicted_return"], found["episodes"]).model_copy(
         update={

@@ -10,7 +10,7 @@ from planetrun import files, folders, remote
 from planetrun.analysis import appraisal, intervals, judge, moments, report, sources, unrecorded
 from planetrun.data import episode as episode_file
 from planetrun.errors import PlanetrunError
-from planetrun.model.forecast import CONTEXT, HORIZON, Forecast
+from planetrun.model.forecast import CONTEXT, HORIZON, Forecast, subjects
 from planetrun.model.predictor import Predictor
 from planetrun.model.trained import Trained
 from planetrun.progress import Progress
@@ -19,6 +19,11 @@ from planetrun.summaries import events, gifs, plots, videos, views
 
 _EPISODES_IN_REPORT = 3
 _LONGEST_GIF = 500
+# What the errors of each subject are called, what is repeated to compare, and their charts' axis.
+_MEASURES = {
+    "frames": ("Frame error", "frame", "mean squared error of frames"),
+    "vectors": ("Vector error", "observation", "mean squared error of standardised vectors"),
+}
 
 
 class Pictures(NamedTuple):
@@ -72,11 +77,12 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         "interval": [score.low, score.high] if score and score.low is not None else None,
         "random_mean_return": random and random.value,
         "success_rate": float(np.mean(successes)) if successes else None,
+        "measured": subjects(spec)[0],
         "open_loop": _by_horizon(errors),
         "step": trained.step,
         "out": remote.shown(shown),
     }
-    charts = _error_charts(result["open_loop"], "frames" if spec.keys("image") else "vectors")
+    charts = _error_charts(result["open_loop"], result["measured"])
     for name, chart in charts.items():
         (out / f"error-{name}.png").write_bytes(chart)
     _write_events(out, scores, pictures, charts)
@@ -86,7 +92,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         trained.run,
         trained.settings,
         result=result,
-        reason=result["policy"] and judge.reason(result["policy"]),
+        grounds=result["policy"] and judge.grounds(result["policy"]),
         source=source.description,
         score=score,
         random=random,
@@ -107,7 +113,8 @@ def describe(result: dict[str, Any]) -> str:
     whose = "" if result["played"] else "The stored episodes' own, not the policy's: "
     if result["returns"]:
         line = (
-            f"{whose}Mean return {result['mean_return']:.1f} over {len(result['returns'])} episodes"
+            f"{whose}Mean return {number(result['mean_return'])} over "
+            f"{len(result['returns'])} episodes"
         )
         if result["interval"]:
             line += " (95% interval {} to {})".format(*map(number, result["interval"]))
@@ -116,10 +123,11 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(line + ".")
     if result["success_rate"] is not None:
         lines.append(f"{whose}Success rate {result['success_rate']:.0%}.")
+    name, repeated, _ = _MEASURES[result["measured"]]
     lines.append(
-        f"Frame error {errors['horizon'][-1]} decisions ahead: "
+        f"{name} {errors['horizon'][-1]} decisions ahead: "
         f"{errors['frame_error'][-1]:.2g}, against "
-        f"{errors['frame_baseline'][-1]:.2g} for repeating the last frame."
+        f"{errors['frame_baseline'][-1]:.2g} for repeating the last {repeated}."
     )
     return "\n".join([*lines, f"GIFs, plots and report.html are in {result['out']}"])
 
@@ -166,7 +174,7 @@ def _by_horizon(errors: list[dict[str, np.ndarray]]) -> dict[str, list[float]]:
 
 
 def _error_charts(errors: dict[str, list[float]], subject: str) -> dict[str, bytes]:
-    labels = {"frame": f"mean squared error of {subject}", "reward": "absolute error of the reward"}
+    labels = {"frame": _MEASURES[subject][2], "reward": "absolute error of the reward"}
     return {
         name: plots.chart(
             {

@@ -1,6 +1,5 @@
 """Episodes that the model imagines, from the starts of stored ones."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,8 +20,8 @@ _SMOOTHING, _MOST_SURPRISE = 0.25, 5.0
 _LIMITS = (10.0, 2.0)
 # The entropy of actions in -1..1 that vary by 0.2, or of two equally likely choices.
 _NARROW = 0.7
-# Of the reward scale. Errors this small do not count against a model if the rewards hardly vary.
-_SLIGHT = 0.05
+# Of a column's range. Logs seldom reach the very ends of what their robot can do.
+_OVERSHOOT = 0.05
 
 
 class Belief(NamedTuple):
@@ -40,6 +39,7 @@ class Outcome(NamedTuple):
     reward: np.ndarray  # In the env's units.
     terminal: np.ndarray
     uncertainty: np.ndarray  # Above 1, it has left what the data covers. NaN if it cannot tell.
+    outside: np.ndarray  # Whether the action was beyond the model's bounds, which is leaving too.
 
 
 class Dream:
@@ -66,7 +66,6 @@ class Dream:
             self._heed = float(np.exp(min(0, _NARROW - entropy)))
         self._begin = tf.function(self._traced_begin, autograph=False, reduce_retracing=True)
         self._step = tf.function(self._traced_step, autograph=False, reduce_retracing=True)
-        self._episodes = episodes
 
     def reset(self, starts: Sequence[int]) -> tuple[Belief, dict[str, np.ndarray]]:
         """Shows the first observations of some episodes, as they were stored."""
@@ -74,39 +73,17 @@ class Dream:
         return self._begin(observation), observation
 
     def step(self, belief: Belief, action: np.ndarray) -> tuple[Belief, Outcome]:
-        """Takes actions `[N, A]` in the model's units."""
-        belief, *outputs = self._step(belief, action)
+        """Takes `[N]` stored actions. The model is given the nearest ones within its bounds."""
+        spec = self._spec.action
+        nearest = spec.clip(action)
+        beyond = np.abs(action - np.clip(action, spec.low, spec.high)).reshape(len(action), -1)
+        rounding = np.spacing(np.abs(np.array(spec.high, np.float32)))
+        outside = (beyond > _OVERSHOOT * np.subtract(spec.high, spec.low) + rounding).any(axis=1)
+        belief, *outputs = self._step(belief, spec.encode(nearest))
         observation, reward, terminal = tf.nest.map_structure(lambda x: x.numpy(), outputs)
         uncertainty = np.max(belief.doubts.numpy() / _LIMITS, axis=1)
-        return belief, Outcome(
-            observation, reward, terminal, np.where(self.can_doubt, uncertainty, np.nan)
-        )
-
-    @functools.cached_property
-    def replay_fit(self) -> float | None:
-        """How well the episodes' rewards are foreseen from their first observation and actions.
-
-        It is 1 if exactly, 0 if no better than their mean does, and None without rewards.
-        """
-        world, episodes = self._networks.world, self._episodes
-        if not (self._spec.reward and all("reward" in episode for episode in episodes)):
-            return None
-        actions = np.zeros((self.length, self.starts, self._spec.action.size), np.float32)
-        paid = np.ma.masked_array(np.zeros(actions.shape[:2]), mask=True)
-        for number, episode in enumerate(episodes):
-            steps = len(episode["action"]) - 1
-            actions[:steps, number] = self._spec.action.encode(episode["action"][1:])
-            paid[:steps, number] = episode["reward"][1:] / world.reward_scale.numpy()
-
-        @tf.function(autograph=False)
-        def step(state: State, action: tf.Tensor) -> tuple[State, tf.Tensor]:
-            state = world.rssm.imagine_step(state, action)
-            return state, world.outcome(state.features)[0]
-
-        state, foreseen = self._begin(self._first).state, np.zeros(paid.shape)
-        for time, action in enumerate(actions):
-            state, foreseen[time] = step(state, action)
-        return explained(foreseen, paid)
+        uncertainty = np.where(self.can_doubt, np.maximum(uncertainty, 2.0 * outside), np.nan)
+        return belief, Outcome(observation, reward, terminal, uncertainty, outside)
 
     def _traced_begin(self, observation: Mapping[str, tf.Tensor]) -> Belief:
         world = self._networks.world
@@ -143,11 +120,6 @@ class Dream:
         reward *= world.reward_scale * float(self._spec.reward)
         after = Belief(state, seen, belief.seen, tf.ones_like(belief.moved), doubts)
         return after, observation, reward, terminal > 0
-
-
-def explained(foreseen: np.ndarray, paid: np.ma.MaskedArray) -> float:
-    """The share of the rewards' variance that was foreseen."""
-    return float(1 - np.mean((paid - foreseen) ** 2) / (paid.var() + _SLIGHT**2))
 
 
 def _surprise(behaviour: Behaviour, belief: Belief, action: tf.Tensor) -> tf.Tensor:

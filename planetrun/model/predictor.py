@@ -21,7 +21,7 @@ class Predictor:
 
     def __init__(self, world: WorldModel, spec: Spec) -> None:
         self._spec, rssm = spec, world.rssm
-        self.features = world.features
+        self.features, self._vectors = world.features, world.vectors
         states = tf.TensorSpec([None, self.features])
         actions = tf.TensorSpec([None, None, spec.action.size])
         rows = {k: tf.TensorSpec([None, *s.shape], s.dtype) for k, s in spec.observations.items()}
@@ -66,6 +66,14 @@ class Predictor:
     def outcome(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reward for entering `[..., F]` states, and the chance that they are terminal."""
         return _by_rows(self._outcome, state, state.shape[:-1])
+
+    def standardise(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Joins the vectors of `[N]` rows into `[N, D]`, in the training data's deviations."""
+        if not self._vectors:
+            return np.zeros((len(observation[self._spec.keys("image")[0]]), 0), np.float32)
+        parts = [observation[key] for key in self._spec.keys("vector")]
+        joined = np.hstack([part.reshape(len(part), -1) for part in parts])
+        return (joined - self._vectors.mean.numpy()) / self._vectors.scale.numpy()
 
 
 def _by_rows(function: Callable[..., Any], inputs: Any, leading: tuple[int, ...]) -> Any:

@@ -23,13 +23,12 @@ from support import (
     snapshot,
     train,
 )
-from toy_envs import Dot, Spaces, centre
+from toy_envs import Dot, Spaces
 
 import planetrun
 from planetrun import images
-from planetrun.analysis import appraisal, judge, sources
+from planetrun.analysis import sources
 from planetrun.config.settings import EnvSettings
-from planetrun.control import dream
 from planetrun.envs import forms
 from planetrun.envs.simulator import Simulator
 from planetrun.rundir import RunDir
@@ -64,55 +63,20 @@ def test_demonstrations_give_a_policy_as_good_as_theirs(copier):
     assert np.mean([play(agent, Dot(), seed) for seed in range(100, 104)]) > EXPERT - 1
 
 
-def test_judge_trusts_what_stays_in_the_data_and_never_praises_the_rest(copier):
+def test_a_model_that_ignores_actions_is_not_trusted_and_never_praises_what_leaves(copier):
+    """The demonstrator has no noise, so the state alone tells what comes next."""
     names = [f"{TOY}:centre", str(copier), f"{TOY}:flee", f"{TOY}:rest", "random"]
     flags = [f"--policy={name}" for name in names]
     found = json_of("judge", copier, *flags, "--episodes", 4)["policies"]
     assert [each["name"] for each in found] == names
-    assert [each["trusted"] for each in found] == [True, True, False, False, False]
+    assert [each["left_the_data"] > 0.25 for each in found] == [False, False, True, True, True]
+    assert not any(each["trusted"] for each in found)
+    assert all("does not tell the logged actions from wrong" in each["reason"] for each in found)
     returns = [each["predicted_return"] for each in found]
     assert returns[:2] == pytest.approx([EXPERT] * 2, abs=1.5) and max(returns[2:]) < 6
     assert found[0]["interval"][0] <= returns[0] <= found[0]["interval"][1]
     pixels = TESTS / "fixtures/485cbcc/pixels"
     assert "needs observation 'image'" in refused("judge", copier, "--policy", pixels)
-
-
-def test_logs_of_mixed_quality_let_judge_trust_and_rank_what_they_never_did(tmp_path):
-    env, rng = planetrun.RecordEpisodes(Dot(), tmp_path / "logs"), np.random.default_rng(0)
-    with env:
-        for seed in range(30):
-            state = env.reset(seed=seed)[0]
-            for _ in range(20):
-                action = centre(state) + rng.normal(0, 0.7 * (seed % 4), 1)
-                state = env.step(np.clip(action, 0, 4).astype(np.float32))[0]
-    settings = [*QUIET, "train.batch_size=16"]
-    train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", 600, set=settings)
-    flags = [f"--policy={name}" for name in (f"{TOY}:centre", "random")]
-    good, poor = json_of("judge", tmp_path / "run", *flags, "--episodes", 8)["policies"]
-    assert good["trusted"] and poor["trusted"]
-    assert good["predicted_return"] == pytest.approx(EXPERT, abs=1.5)
-    assert poor["predicted_return"] < 10  # It really gets about 6.
-
-
-def test_a_model_that_misses_its_logs_rewards_is_not_trusted(tmp_path, copier, demos):
-    for number, episode in enumerate(episodes(demos)):
-        save(tmp_path, f"{number}", episode | {"reward": episode["reward"] * (number % 2)})
-    flags = f"--policy={TOY}:centre", "--episodes", 2, "--data", tmp_path
-    (found,) = json_of("judge", copier, *flags)["policies"]
-    assert found["left_the_data"] == 0 and found["replay_fit"] < 0 and not found["trusted"]
-    assert "Not trusted: given the logs' own actions" in judge.sentence(found)
-
-
-def test_the_fit_leaves_out_ended_episodes_and_forgives_slight_errors():
-    paid = np.ma.masked_invalid([[0.0, 2], [10, 12], [16, np.nan]])
-    fits = [dream.explained(x, paid) for x in (paid.filled(99), np.full((3, 2), 8.0))]
-    assert fits == pytest.approx([1, 0], abs=0.005)
-    assert dream.explained(np.full((3, 2), 1.01), np.ma.ones((3, 2))) == pytest.approx(0.96)
-
-
-def test_a_model_that_cannot_doubt_is_not_trusted():
-    said = cli("judge", TESTS / "fixtures/485cbcc/pixels", "--policy=random", "--episodes", 2)
-    assert "Not trusted: this run's model cannot tell" in said.stdout
 
 
 def test_reports_lead_with_the_policy_and_say_whose_the_returns_are(tmp_path, copier, chromium):
@@ -121,21 +85,15 @@ def test_reports_lead_with_the_policy_and_say_whose_the_returns_are(tmp_path, co
     result = json.loads((tmp_path / "eval/summary.json").read_text())
     policy = result["policy"]
     assert not result["played"] and len(result["returns"]) == policy["held_out_episodes"] == 2
-    assert policy["agreement"] > 0.9 and policy["trusted"]
+    assert policy["agreement"] > 0.9 and result["measured"] == "vectors"
     text = page_facts(chromium, tmp_path / "eval/report.html", 1280)["text"]
+    assert policy["reason"] in said and policy["reason"] in text
+    assert "Vector error 15 decisions" in said and "frame" not in said.split("GIFs")[0].lower()
+    assert "prediction of vectors" in text and "5 frames" not in text
     assert text.index("Agreement") < text.index("The data's return") and "Mean return" not in text
     (group,) = json_of("compare", copier, "--out", tmp_path / "compared")["groups"]
     assert group["env"].startswith("predicted from demos") and "never played" in group["note"]
     assert group["episodes"] == 10 and group["mean"] == pytest.approx(EXPERT, abs=1.5)
-
-
-def test_agreement_is_variance_explained_or_equal_choices():
-    real = RunDir(TESTS / "fixtures/485cbcc/pixels").read_config()[1]
-    logged = np.array([[-1.0], [1]])
-    assert [appraisal.agreement(real, x * logged, logged) for x in (1, 0, 0.5)] == [1, 0, 0.75]
-    assert appraisal.agreement(real, logged, 0 * logged) is None
-    ledge = RunDir(TESTS / "fixtures/485cbcc/sweep/default_toy_envs-Ledge_seed1").read_config()[1]
-    assert appraisal.agreement(ledge, np.eye(2)[[0, 0, 0, 1]], np.eye(2)[[0, 0, 1, 1]]) == 0.75
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")  # Of infinite bounds, and of having no registered id.
@@ -149,6 +107,8 @@ def test_the_model_is_an_env(offline_run, store):
     assert [step[3] for step in steps] == [False] * 19 + [True]
     doubts = [step[4]["uncertainty"] for step in steps]  # Zero while the actions are usual ones.
     assert min(doubts) >= 0 and max(doubts) > 0
+    env.reset(seed=0)
+    assert env.step(np.float32([9]))[4]["uncertainty"] > 1
     assert env.render().shape == (64, 64, 3)
 
 
