@@ -22,7 +22,7 @@ _LONGEST_GIF = 500
 # What the errors of each subject are called, what is repeated to compare, and their charts' axis.
 _MEASURES = {
     "frames": ("Frame error", "frame", "mean squared error of frames"),
-    "vectors": ("Vector error", "observation", "mean squared error of standardised vectors"),
+    "vectors": ("Vector error", "observation", "standardised error of vectors"),
 }
 
 
