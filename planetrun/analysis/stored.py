@@ -72,6 +72,10 @@ def held_out(trained: Trained, source: Catalog) -> list[str]:
         with contextlib.suppress(PlanetrunError):
             own = catalog(trained, None).episodes.values()
             copied = {_actions(info.path) for info in own if info.identity in learned}
+    elif _trained_on(trained.run, trained.step) - unseen.keys():
+        # Some of its episodes are gone, and the new ones may be those, imported again.
+        aside = checkpoint_files.held_out(trained.run.checkpoints, trained.step) or ()
+        names = [name for name in names if source.episodes[name].identity in aside]
     fresh = [x for x in names if not copied or _actions(source.episodes[x].path) not in copied]
     return shuffled(fresh, 0)
 

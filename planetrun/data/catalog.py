@@ -33,7 +33,6 @@ class Catalog:
         self._max_mb, self._action_units = max_mb, action_units
         self._normalised: set[Store] = set()
         self._matching: Matching | None = None
-        self._summaries: dict[str, Episode] = {}
         self._spec: Spec | None = None
         self._seen: set[str] = set()
         self._rejected: dict[str, tuple[Path, int]] = {}
@@ -111,17 +110,7 @@ class Catalog:
 
     def summary(self, name: str) -> Episode:
         """The lowest, mean and highest values `[3, N]` of an episode's action and vectors."""
-        if name not in self._summaries:
-            info = self.episodes[name]
-            keys = [k for k, x in info.columns.items() if not episode_file.is_image(x)]
-            episode = episode_file.read(info.path, self._max_mb, keys)
-            found = {}
-            for key in keys:
-                rows = episode[key][key == "action" :].astype(np.float64)
-                rows = rows.reshape(len(rows), -1)
-                found[key] = np.array([rows.min(axis=0), rows.mean(axis=0), rows.max(axis=0)])
-            self._summaries[name] = found
-        return self._converted(name, self._summaries[name])
+        return self._converted(name, self.episodes[name].summary)
 
     def _store_of(self, name: str) -> Store:
         return self.stores[int(name.partition("/")[0])]

@@ -71,6 +71,8 @@ class EpisodeInfo(NamedTuple):
     largest_reward: float
     action_low: np.ndarray
     action_high: np.ndarray
+    # By key, the lowest, mean and highest values `[3, N]` of the action and of each vector.
+    summary: Episode
     telling: int = 0  # The steps that tell a learner which behaviour is better.
     idle_reward: float | None = None  # The least, unless an ending stopped a steady one.
     # Follows the file's contents through renaming, moving and copying. Empty if it is no file.
@@ -274,6 +276,7 @@ def _info(
 ) -> EpisodeInfo:
     rows = len(episode["action"])
     action, reward = episode["action"][1:].reshape(rows - 1, -1), episode.get("reward")
+    summed = {key for key, column in columns.items() if not is_image(column)} - {"reward"}
     info = EpisodeInfo(
         path,
         rows,
@@ -283,10 +286,16 @@ def _info(
         0.0 if reward is None else float(np.abs(reward).max()),
         action.min(axis=0),
         action.max(axis=0),
+        {key: _summary(episode[key][key == "action" :]) for key in summed},
         *(() if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal"))))),
     )
     task = text(episode["meta_task"]) if "meta_task" in episode else None
     return info._replace(task=task, success=success)
+
+
+def _summary(values: np.ndarray) -> np.ndarray:
+    rows = values.reshape(len(values), -1)
+    return np.array([rows.min(axis=0), rows.mean(axis=0, dtype=float), rows.max(axis=0)], "f")
 
 
 def _telling(reward: np.ndarray, terminal: bool) -> tuple[int, float | None]:

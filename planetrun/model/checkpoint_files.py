@@ -16,7 +16,8 @@ from planetrun import folders, remote
 from planetrun.errors import PlanetrunError, check_version
 from planetrun.model.networks import Networks
 
-VERSION = 2
+# Version 3 gives a column of a vector that has never moved the scale 0.
+VERSION = 3
 _VERSION_KEY = "version/.ATTRIBUTES/VARIABLE_VALUE"
 _REPLAY_KEY = "replay/.ATTRIBUTES/VARIABLE_VALUE"
 # TensorFlow's checkpoint reader turns some of its errors into the last two.
@@ -97,10 +98,19 @@ def restore(
 
 def trained_on(directory: Path, step: int) -> set[str] | None:
     """The identities of the episodes that a checkpoint learned from, if it or a later one says."""
+    return _split(directory, step, "trained_on")
+
+
+def held_out(directory: Path, step: int) -> set[str] | None:
+    """The same for the episodes that its training set aside."""
+    return _split(directory, step, "held_out")
+
+
+def _split(directory: Path, step: int, side: str) -> set[str] | None:
     for later in sorted(found for found in steps(directory) if found >= step):
         with contextlib.suppress(*_READ_ERRORS), literal_path(directory) as place:
             state = tf.train.load_variable(f"{place}/ckpt-{later}", _REPLAY_KEY)
-            return set(json.loads(state)["trained_on"])
+            return set(json.loads(state)[side])
     return None
 
 

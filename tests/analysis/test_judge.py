@@ -133,6 +133,16 @@ def test_episodes_that_were_learned_from_are_no_test_under_any_name(tmp_path, tr
     assert sorted(starts[0]) == sorted(starts[1]) and len(starts[1]) == 3
 
 
+def test_nor_are_they_once_its_own_store_has_been_imported_again(tmp_path, trained, logs):
+    aside = {path.name for path in unseen(trained)}
+    for path in logs.glob("*.npz"):
+        marks = {} if path.name in aside else {"log_success": np.zeros(21, np.float32)}
+        save(tmp_path, path.stem, dict(np.load(path)) | marks)
+    data = trained.settings.data.model_copy(update={"directories": (str(tmp_path),)})
+    moved = trained._replace(settings=trained.settings.model_copy(update={"data": data}))
+    assert {path.name for path in unseen(moved)} == aside
+
+
 def test_what_init_learned_from_is_not_held_out(tmp_path, run, trained, logs):
     def started_from(init):
         train = trained.settings.train.model_copy(update={"init": str(init)})

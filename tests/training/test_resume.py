@@ -201,7 +201,7 @@ def test_a_checkpoint_that_cannot_be_used_fails_loudly(run):
     config = (run / "config.toml").read_text()
     for edit, expected in [
         (("deter_size = 32", "deter_size = 16"), "does not fit"),
-        (("format_version = 2", "format_version = 9"), "config.toml has format version 9"),
+        (("format_version = 3", "format_version = 9"), "config.toml has format version 9"),
     ]:
         (run / "config.toml").write_text(config.replace(*edit))
         assert expected in refused("visualize", run)
