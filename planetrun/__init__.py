@@ -43,7 +43,7 @@ def load(
     import_tensorflow()
     from planetrun.config.resolve import nest
     from planetrun.control.agent import Agent
-    from planetrun.model.trained import load_trained
+    from planetrun.training.loading import load_trained
 
     with urls_in_errors():
         return Agent(load_trained(run, checkpoint, nest(settings or {})), objective)

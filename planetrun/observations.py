@@ -21,7 +21,7 @@ _OVERSHOOT = 0.15
 # A frame of fractions that peaks between 1 and this is neither clearly 0..1 nor clearly 0..255.
 _DIM = 8
 # From four axes to frames, height, width and channels. The first that fits the camera is taken.
-_AXES = ((0, 1, 2, 3), (0, 2, 3, 1), (3, 0, 1, 2), (3, 1, 2, 0))
+_AXES = np.array([[0, 1, 2, 3], [0, 2, 3, 1], [3, 0, 1, 2], [3, 1, 2, 0]])
 
 
 class ObservationSpec(BaseModel, frozen=True, extra="forbid"):
@@ -103,14 +103,16 @@ class ObservationSpec(BaseModel, frozen=True, extra="forbid"):
         flat = ops.xp.reshape(value, [-1])
         one_hot = ops.xp.where(single, ops.cast(flat == choices, "float32"), flat)
         known = ~single | (ops.max(one_hot) == 1)
-        return ops.xp.reshape(ops.require(known, one_hot, f"{wanted}, but is ", flat, "."), [-1])
+        return ops.xp.reshape(
+            ops.require(known, one_hot, f"{wanted}, but is ", flat, "."), self.shape
+        )
 
     def _upright(self, ops: Ops, name: str, value: Any) -> Any:
         """`[H, W, C]`, from a frame or a stack of them, with any leading axes of one."""
         batch, *sides = ops.sides(value, 5)
-        fitting = [self._fits(ops, *(sides[axis] for axis in axes)) for axes in _AXES]
+        fitting = self._fits(ops, *(ops.take(sides, axis) for axis in _AXES.T))
         value = ops.require(
-            (batch == 1) & (fitting[0] | fitting[1] | fitting[2] | fitting[3]),
+            (batch == 1) & ~ops.all(~fitting),
             value,
             f"{name} should be an image of shape {list(self.raw_shape)}, or of another size with "
             "the same aspect ratio, but has shape ",
@@ -118,14 +120,15 @@ class ObservationSpec(BaseModel, frozen=True, extra="forbid"):
             ". Check the camera and its rotation, or crop or resize its frames as the training "
             "frames were.",
         )
-        frames = ops.xp.transpose(ops.xp.reshape(value, sides), ops.first(fitting, _AXES))
+        axes = ops.take(_AXES, ops.xp.argmax(ops.cast(fitting, "int32")))
+        frames = ops.xp.transpose(ops.xp.reshape(value, sides), axes)
         _, height, width, colours = ops.sides(frames, 4)
         newest = frames[::-1][: self.shape[2] // colours]
         joined = ops.xp.transpose(newest, (1, 2, 0, 3))
         return ops.xp.reshape(joined, [height, width, self.shape[2]])
 
     def _fits(self, ops: Ops, frames: Any, height: Any, width: Any, colours: Any) -> Any:
-        """Whether frames of these sides can be this camera's."""
+        """For each reading of the sides, whether such frames can be this camera's."""
         xp = ops.xp
         kept = xp.minimum(frames, images.MOST_CHANNELS // xp.maximum(colours, 1))
         channels = xp.where(frames == 1, colours, kept * colours) == self.shape[2]

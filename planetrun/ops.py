@@ -1,7 +1,7 @@
 """The few array operations that the rules for observations need, and their NumPy form."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,15 +24,13 @@ class Ops(Protocol):
     def all(self, conditions: Any) -> Any: ...
     def clip(self, x: Any, low: float, high: float) -> Any: ...
     def cast(self, x: Any, dtype: str) -> Any: ...
+    def take(self, x: Any, indices: Any) -> Any: ...
 
     def sides(self, x: Any, count: int) -> list[Any]:
         """The shape with `count` axes. Missing leading axes are 1, and extra ones are merged."""
 
     def finite(self, x: Any) -> Any:
         """Whether every value is finite as a float32."""
-
-    def first(self, conditions: Sequence[Any], options: Sequence[Any]) -> Any:
-        """The option of the first condition that holds."""
 
     def branch(self, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
         """Calls only one of the two."""
@@ -79,8 +77,8 @@ class _NumPy:
         with np.errstate(over="ignore"):
             return np.isfinite(x.astype(np.float32, copy=False)).all()
 
-    def first(self, conditions: Sequence[Any], options: Sequence[Any]) -> Any:
-        return options[list(conditions).index(True)]
+    def take(self, x: Any, indices: Any) -> Any:
+        return np.asarray(x)[indices]
 
     def branch(self, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
         return yes() if condition else no()

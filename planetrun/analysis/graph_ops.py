@@ -1,6 +1,6 @@
 """`ops.Ops` for a graph that takes tensors of any shape, and checks them when it is called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -46,18 +46,16 @@ class _Graph:
     def finite(self, x: tf.Tensor) -> tf.Tensor:
         return tf.reduce_all(tf.math.is_finite(tf.cast(tf.reshape(x, [-1]), tf.float32)))
 
-    def first(self, conditions: Sequence[Any], options: Sequence[Any]) -> tf.Tensor:
-        chosen = tf.constant(options[-1])
-        for condition, option in zip(conditions[-2::-1], options[-2::-1], strict=True):
-            chosen = tf.where(condition, option, chosen)
-        return chosen
+    def take(self, x: Any, indices: Any) -> tf.Tensor:
+        return tf.gather(tf.convert_to_tensor(x), indices)
 
     def branch(self, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> tf.Tensor:
         return tf.cond(tf.convert_to_tensor(condition), yes, no)
 
     def require(self, condition: Any, x: tf.Tensor, *message: Any) -> tf.Tensor:
         # The value passes through the check, so no pruning or reordering can leave it out.
-        with tf.control_dependencies([tf.debugging.Assert(condition, message, summarize=8)]):
+        check = tf.raw_ops.Assert(condition=condition, data=list(message), summarize=8)
+        with tf.control_dependencies([check]):
             return tf.identity(x)
 
     def resize(self, image: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:

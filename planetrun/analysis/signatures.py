@@ -1,11 +1,13 @@
 """The agent as graphs that take raw observations and give the env's actions."""
 
+import functools
 import re
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from planetrun.actions import ActionSpec
 from planetrun.analysis.graph_ops import GRAPH
 from planetrun.control import goals
 from planetrun.control.agent import input_spec
@@ -13,7 +15,7 @@ from planetrun.control.controller import Controller, Memory
 from planetrun.errors import PlanetrunError
 from planetrun.model.trained import Trained
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionSpec, Spec
+from planetrun.specs import Spec
 from planetrun.trees import nested
 
 # Version 2 takes frames of any size, checks its inputs, and added the `_floats` signatures,
@@ -28,17 +30,22 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     # A signature's inputs must be identifiers that start with a letter.
     plain = {key: re.sub(r"\W", "_", key, flags=re.ASCII) for key in spec.observations}
     names = {key: name if name[0].isalpha() else f"x{name}" for key, name in plain.items()}
+    # Each is traced once for a type, however many signatures and goals use it.
+    readers = {
+        key: tf.function(functools.partial(one.read, GRAPH, key), autograph=False)
+        for key, one in spec.observations.items()
+    }
     entries: dict[str, Any] = {}
     if spec.reward or networks.world.behaviour or not goals.can_seek(networks.world):
         controller = Controller(networks, settings, spec)
-        entries |= _graphs(spec, controller, [names], "initial_state", "act")
+        entries |= _graphs(spec, readers, controller, [names], "initial_state", "act")
     aims = {key: f"goal_{name}" for key, name in names.items()}
     # An observation may have the name that another's goal would take.
     if goals.can_seek(networks.world) and not (
         entries and set(aims.values()) & set(names.values())
     ):
         seeker = goals.GoalSeeker(networks.world, settings, spec)
-        entries |= _graphs(spec, seeker, [names, aims], "initial_goal_state", "seek")
+        entries |= _graphs(spec, readers, seeker, [names, aims], "initial_goal_state", "seek")
 
     module: Any = tf.Module()
     module.weights = list(networks.variables)
@@ -72,6 +79,7 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
 
 def _graphs(
     spec: Spec,
+    readers: dict[str, Any],
     policy: Controller | goals.GoalSeeker,
     groups: list[dict[str, str]],
     initial: str,
@@ -95,8 +103,8 @@ def _graphs(
 
     def act(**given: tf.Tensor) -> dict[str, tf.Tensor]:
         state = {name: _checked_state(name, given[f"state_{name}"], x) for name, x in start.items()}
-        now, was_255 = _read(spec, groups[0], given, state["was_255"])
-        goal = [_read(spec, group, given, start["was_255"])[0] for group in groups[1:]]
+        now, was_255 = _read(readers, groups[0], given, state["was_255"])
+        goal = [_read(readers, group, given, start["was_255"])[0] for group in groups[1:]]
         kept = {name: state[name][None] for name in blank if name in start}
         action, memory = decide(now, *goal, state["action"][None], Memory(**blank | kept))
         failure = "The model chose a NaN action. Use an earlier checkpoint."
@@ -133,13 +141,13 @@ def _dtype(spec: ObservationSpec, floats: bool) -> str:
 
 
 def _read(
-    spec: Spec, names: dict[str, str], given: dict[str, tf.Tensor], was_255: Any
+    readers: dict[str, Any], names: dict[str, str], given: dict[str, tf.Tensor], was_255: Any
 ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
     """`observations.Reader` inside the graph: stored rows `[1, ...]`, and the next `was_255`."""
     rows, following = {}, []
-    for number, (key, one) in enumerate(spec.observations.items()):
-        stored, is_255 = one.read(GRAPH, key, given[names[key]], tf.gather(was_255, number))
-        rows[key] = tf.reshape(stored, [1, *one.shape])
+    for number, (key, read) in enumerate(readers.items()):
+        stored, is_255 = read(given[names[key]], tf.gather(was_255, number))
+        rows[key] = stored[None]
         following.append(is_255)
     return rows, tf.stack(following)
 
@@ -159,7 +167,7 @@ def _to_env(spec: ActionSpec, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return action, tf.reshape(choices + np.array(spec.low, np.int64), spec.shape)
     low, high = np.array(spec.scale or spec.bounds, np.float32)
     # Clipping the extremes gives the very limits that the agent keeps to.
-    limits = spec.clip(np.float32([[-np.inf], [np.inf]]).repeat(spec.size, axis=1))
+    limits = spec.clip(np.array([[-np.inf], [np.inf]], np.float32).repeat(spec.size, axis=1))
     stored = tf.clip_by_value(low + (action + 1) / 2 * (high - low), *limits)
     if spec.rounded:
         stored = tf.where(spec.rounded, tf.round(stored), stored)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from absl import logging
 
+from planetrun.actions import ActionSpec
 from planetrun.envs.simulator import Step
 from planetrun.envs.workers import Workers
-from planetrun.specs import ActionSpec, Episode
+from planetrun.specs import Episode
 
 
 class Policy(Protocol):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from planetrun.actions import ActionPart, ActionSpec
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionPart, ActionSpec, Spec
+from planetrun.specs import Spec
 from planetrun.trees import Route, nested
 
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from planetrun import usercode
+from planetrun.actions import ActionSpec
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec
 
 
 class Policy(Protocol):

@@ -9,12 +9,13 @@ import gymnasium as gym
 import numpy as np
 
 from planetrun import images
+from planetrun.actions import ActionSpec
 from planetrun.config.settings import EnvSettings, Settings
 from planetrun.envs import legacy, make, spaces
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec, Reader
 from planetrun.ops import as_array
-from planetrun.specs import ActionSpec, Spec
+from planetrun.specs import Spec
 from planetrun.trees import by_key
 
 GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -233,7 +234,7 @@ class Simulator:
         return self._stored(flat, self._spec.observations | self._rendered)
 
     def _stored(self, flat: Mapping[str, Any], keys: Iterable[str]) -> dict[str, np.ndarray]:
-        row = {}
+        row: dict[str, np.ndarray] = {}
         for key in keys:
             try:
                 row |= self._readers[key]({key: flat[key]})

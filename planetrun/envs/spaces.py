@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from planetrun import images
+from planetrun.actions import ActionPart, ActionSpec
 from planetrun.config.settings import EnvSettings
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionPart, ActionSpec, is_observation
+from planetrun.specs import is_observation
 from planetrun.trees import Route
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
