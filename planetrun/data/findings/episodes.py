@@ -52,7 +52,9 @@ class Rewards:
     def add(self, name: str, episode: Episode) -> None:
         def info(reward: np.ndarray) -> EpisodeInfo:
             largest, nothing = float(np.abs(reward).max(initial=0)), np.empty(0)
-            return EpisodeInfo(Path(name), len(reward), {}, None, None, largest, nothing, nothing)
+            return EpisodeInfo(
+                Path(name), len(reward), {}, None, None, largest, nothing, nothing, {}
+            )
 
         if "reward" in episode and episode["reward"].any():
             self._episodes.append(info(episode["reward"]))
