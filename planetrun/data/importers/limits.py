@@ -23,7 +23,7 @@ _WIDEST_HELD = 1024  # Wider columns of a Parquet file stay on disk.
 
 def check_log(log: Log, stored: int, options: Options) -> None:
     """Checks the arrays that will be read of a log whose file has `stored` bytes."""
-    given = {key: "" for key in filter(names.is_metadata, log.arrays)}
+    given = dict.fromkeys(filter(names.is_metadata, log.arrays), "")
     given |= {**log.keys, **options.named(log.arrays)}
     read = {
         key: array
