@@ -19,7 +19,7 @@ from planetrun.control.controller import Controller
 from planetrun.data import episode, rollout
 from planetrun.data.store import Record, Store
 from planetrun.envs.workers import Workers
-from planetrun.model.trained import load_trained
+from planetrun.training.loading import load_trained
 
 EPISODES, MEDIUM, EXPERT = 30, 400, 800
 USUAL, STRONG = rollout.Noise(0.15), rollout.Noise(1.0)

@@ -26,9 +26,10 @@ from planetrun.control.controller import Controller  # noqa: E402
 from planetrun.data.windows import Sampler  # noqa: E402
 from planetrun.model.networks import copy_weights  # noqa: E402
 from planetrun.model.objectives import noise_shapes  # noqa: E402
-from planetrun.model.trained import Trained, load_trained  # noqa: E402
+from planetrun.model.trained import Trained  # noqa: E402
 from planetrun.training import inputs  # noqa: E402
 from planetrun.training.distribute import Team  # noqa: E402
+from planetrun.training.loading import load_trained  # noqa: E402
 from planetrun.training.update import Learner  # noqa: E402
 
 UPDATES, FACTOR = 3, 0.1

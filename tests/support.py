@@ -28,7 +28,6 @@ BARE = [*QUIET, "critic.enabled=false", "loss.prior_reward=0", "train.averaging=
 STEADY = "train.batch_size=16"
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-WALKER = ROOT.parent / "shared" / "data" / "dreamer-walker"
 
 
 def _invoke(arguments, set):

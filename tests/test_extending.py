@@ -22,7 +22,7 @@ from support import (
 )
 
 import planetrun
-from planetrun.model.trained import load_trained
+from planetrun.training.loading import load_trained
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
 MISTAKES = """

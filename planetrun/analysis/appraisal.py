@@ -1,6 +1,5 @@
 """What can be known of a run's policy without its env."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from planetrun.specs import Episode, Spec
 _MOST_STEPS = 200
 
 
-def appraise(
-    trained: Trained, catalog: Catalog, data: Path | None, count: int
-) -> dict[str, Any] | None:
+def appraise(trained: Trained, catalog: Catalog, count: int) -> dict[str, Any] | None:
     """The `policy` of `visualize --json`. None without a policy, or a way to doubt it."""
     _, settings, spec, networks, _ = trained
     if not ((spec.reward and networks.ensemble) or networks.world.behaviour):

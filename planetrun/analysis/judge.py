@@ -18,9 +18,10 @@ from planetrun.envs import forms
 from planetrun.envs.policies import UserPolicy
 from planetrun.errors import PlanetrunError
 from planetrun.model.predictor import Predictor
-from planetrun.model.trained import Trained, load_trained
+from planetrun.model.trained import Trained
 from planetrun.progress import Progress
 from planetrun.specs import Episode, Spec
+from planetrun.training.loading import load_trained
 
 # Of a trusted policy's episodes, no more leave the data, and no more stall.
 _MOST_ASTRAY = 0.25

@@ -12,7 +12,7 @@ from planetrun.control.dream import Dream
 from planetrun.envs import forms
 from planetrun.envs.policies import stored_action
 from planetrun.errors import PlanetrunError
-from planetrun.model.trained import load_trained
+from planetrun.training.loading import load_trained
 
 
 class ModelEnv(gym.Env):
@@ -34,8 +34,9 @@ class ModelEnv(gym.Env):
         render_mode: str | None = None,
     ) -> None:
         with remote.urls_in_errors():
-            trained = load_trained(run)
-            source = stored.catalog(trained, None if data is None else remote.local(data))
+            place = None if data is None else remote.local(data)
+            trained = load_trained(run, data=place)
+            source = stored.catalog(trained, place)
             starts = [stored.glimpsed(trained.spec, episode) for episode in stored.sample(source)]
         self._dream = Dream(trained.networks, trained.spec, starts)
         self._spec, self.render_mode = trained.spec, render_mode

@@ -7,8 +7,8 @@ from planetrun.analysis.results import Result
 from planetrun.control.controller import Controller
 from planetrun.data import episode as episode_file
 from planetrun.errors import PlanetrunError
-from planetrun.model.trained import load_trained
 from planetrun.rundir import RunDir
+from planetrun.training.loading import load_trained
 
 _EPISODES = 10
 

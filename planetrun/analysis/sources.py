@@ -57,7 +57,7 @@ def open_source(
         def played(seeds: list[int]) -> Iterator[tuple[int, Episode]]:
             for index, episode in rollout.play(workers, policy, seeds):
                 if acting.bounds != spec.action.bounds:  # Back to the units of the run's logs.
-                    episode["action"] = acting.encode(episode["action"])
+                    episode["action"] = spec.action.decode(acting.encode(episode["action"]))
                 yield index, episode
 
         def episodes() -> Iterator[tuple[int, Episode]]:
@@ -90,7 +90,7 @@ def _stored(trained: Trained, data: Path | None, count: int) -> Source:
         enumerate(stored.read(catalog, catalog.episodes, count)),
         list,
         None,
-        lambda: appraisal.appraise(trained, catalog, data, count),
+        lambda: appraisal.appraise(trained, catalog, count),
     )
 
 

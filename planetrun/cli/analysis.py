@@ -33,12 +33,12 @@ def visualize(
     **flags: Any,
 ) -> None:
     """Score a run, and write GIFs, plots and a report. Alias: eval."""
-    given = options.given(flags)
+    given = options.given(flags, "visualize")
     options.start(tensorflow=True)
     from planetrun.analysis.visualize import describe, visualize
-    from planetrun.model.trained import load_trained
+    from planetrun.training.loading import load_trained
 
-    trained = load_trained(run, checkpoint, given)
+    trained = load_trained(run, checkpoint, given, data)
     result = visualize(trained, data, episodes, out or run / "eval", seed or 0, goal)
     click.echo(json.dumps(result) if as_json else describe(result))
 
@@ -61,9 +61,9 @@ def judge(
     """Predict the returns of policies in a run's model, and say whether to trust them."""
     options.start(tensorflow=True)
     from planetrun.analysis.judge import describe, judge
-    from planetrun.model.trained import load_trained
+    from planetrun.training.loading import load_trained
 
-    result = judge(load_trained(run), policies, data, episodes)
+    result = judge(load_trained(run, data=data), policies, data, episodes)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 
@@ -108,10 +108,10 @@ def compare(runs: tuple[Path, ...], out: Path, allowed: tuple[str, ...], as_json
 @options.assignments
 def export(run: Path, out: Path, checkpoint: str, **flags: Any) -> None:
     """Write a run's agent as a SavedModel that needs only TensorFlow."""
-    given = options.given(flags)
+    given = options.given(flags, "export")
     options.start(tensorflow=True)
     from planetrun.analysis.export import export
-    from planetrun.model.trained import load_trained
+    from planetrun.training.loading import load_trained
 
     export(load_trained(run, checkpoint, given), out)
     options.say(f"Exported {run} to {out}.")

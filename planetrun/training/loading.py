@@ -53,8 +53,9 @@ def load_trained(
 def _recovered(run: RunDir, settings: Settings, spec: Spec, data: Path | None) -> ActionSpec:
     """The bounds that a run's logs show. Its checkpoint says whether these are the same logs."""
     known = checkpoint_files.trained_on(run.checkpoints, 0)
-    for places in [*settings.data.places, run.episodes], [data] if data else []:
-        catalog = Catalog([Store(place) for place in places], settings.data.max_episode_mb)
+    own = [*map(Store, settings.data.places), Store(run.episodes)]
+    for stores in own, [Store(data)] if data else []:
+        catalog = Catalog(stores, settings.data.max_episode_mb)
         catalog.refresh()
         infos = catalog.episodes.values()
         fitting = {info.columns["action"].shape for info in infos} == {spec.action.stored_shape}

@@ -11,7 +11,7 @@ from planetrun.analysis import judge, stored, validation
 from planetrun.envs.policies import UserPolicy
 from planetrun.model.forecast import Forecast
 from planetrun.model.predictor import Predictor
-from planetrun.model.trained import load_trained
+from planetrun.training.loading import load_trained
 
 EXPERT = 17.9  # Dot's `centre` gets about this, and standing still gets 5.
 HASTY = [*QUIET, "critic.enabled=false"]

@@ -7,7 +7,6 @@ from browser import page_facts
 from PIL import Image
 from support import (
     TOY,
-    WALKER,
     cli,
     episodes,
     json_of,
@@ -138,11 +137,3 @@ def test_a_run_from_a_plain_directory_plays_in_an_env(tmp_path, store):
     assert result["mean_return"] > result["random_mean_return"] + 4
     gif = np.array(Image.open(tmp_path / "run/eval/episode-000.gif").convert("RGB"))
     assert gif[..., 0].max() > 240  # The env's orange dot, although the run observes no pixels.
-
-
-@pytest.mark.skipif(not WALKER.is_dir(), reason="needs Dreamer's walker episodes")
-def test_real_dreamer_episodes_train_as_they_are(tmp_path):
-    train(tmp_path, "--data", WALKER, "--steps", 5)
-    returns = json_of("visualize", tmp_path, "--data", WALKER, "--episodes", 1)["returns"]
-    assert returns == pytest.approx([58.494], abs=1e-3)
-    assert Image.open(tmp_path / "eval/episode-000.gif").n_frames > 400

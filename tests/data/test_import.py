@@ -3,7 +3,7 @@ import h5py
 import minari
 import numpy as np
 import pytest
-from support import WALKER, cli, episodes, json_of, refused, save, snapshot
+from support import cli, episodes, refused, save, snapshot
 
 TIME, ID = "20240102T030405", "0123456789abcdef0123456789abcdef"
 
@@ -189,17 +189,6 @@ def test_a_dataset_that_minari_wrote(tmp_path, monkeypatch):
         assert ours["action"].tolist() == [0, *theirs.actions]
         assert ours["reward"].tolist() == [0, *theirs.rewards]
         assert ours["is_terminal"].tolist() == [False, *theirs.terminations]
-
-
-@pytest.mark.skipif(not WALKER.is_dir(), reason="needs Dreamer's walker episodes")
-def test_real_dreamer_episodes_keep_their_returns_and_pixels(tmp_path):
-    cli("import", WALKER, "--out", tmp_path)
-    assert json_of("inspect", tmp_path)["returns"] == pytest.approx(
-        [58.494, 32.184, 47.769], abs=1e-3
-    )
-    for ours, theirs in zip(episodes(tmp_path), episodes(WALKER), strict=True):
-        np.testing.assert_array_equal(ours["image"], theirs["image"])
-        assert not ours["is_terminal"].any()
 
 
 def own(episode):

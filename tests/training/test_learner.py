@@ -13,9 +13,9 @@ from planetrun.data.loader import Loader
 from planetrun.data.store import Store
 from planetrun.data.windows import Sampler
 from planetrun.model import descent, objectives
-from planetrun.model.trained import load_trained
 from planetrun.training import update
 from planetrun.training.distribute import Team
+from planetrun.training.loading import load_trained
 from planetrun.training.optim import whitening
 from planetrun.training.optim.optimizer import Optimizer
 from planetrun.training.update import Learner

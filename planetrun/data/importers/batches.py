@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from planetrun import images
-from planetrun.data import episode as episode_file
+from planetrun.data import npz
 from planetrun.data.importers import arrays, names
 from planetrun.data.importers.options import Options
 from planetrun.data.importers.reader import Array, Log
@@ -127,7 +127,7 @@ def _time_axis(log: Log, options: Options) -> int | None:
         return int(rows == 1)
     if rows != columns and options.episode_length in (rows, columns):
         return int(options.episode_length == columns)
-    episode_file.check_size(log.where, {key: arrays.window(widest, 0, 1)}, options.max_episode_mb)
+    npz.check_size(log.where, {key: arrays.window(widest, 0, 1)}, options.max_episode_mb)
     sample = _sample(log.where, widest)
     drifts = [_drifts(sample.swapaxes(0, axis)) for axis in (0, 1)]
     if min(sample.shape[:2]) >= 8 and drifts[0] != drifts[1]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from planetrun import remote
-from planetrun.data import catalog
+from planetrun.data import catalog, npz
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
 from planetrun.data.importers import (
@@ -224,7 +224,7 @@ def _as_stored(log: Log, path: Path) -> Log:
         return log
     record, task = Store(path.parent).record(), log.task
     if names.TASK in log.arrays and not log.arrays[names.TASK].shape:
-        with episode_file.open_npz(path, ignored=log.arrays.keys() - {names.TASK}) as archive:
+        with npz.open_npz(path, ignored=log.arrays.keys() - {names.TASK}) as archive:
             task = episode_file.text(archive[names.TASK]) if archive.headers else task
     return log._replace(fps=log.fps or record.fps, names={**record.names, **log.names}, task=task)
 

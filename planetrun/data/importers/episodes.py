@@ -6,6 +6,7 @@ import numpy as np
 
 from planetrun import images
 from planetrun.data import episode as episode_file
+from planetrun.data import npz
 from planetrun.data.episode import BadEpisode, Header, Rounded
 from planetrun.data.importers import arrays, endings, frames, names
 from planetrun.data.importers.boundaries import Plan, Span
@@ -109,7 +110,7 @@ class Episodes:
                 if key in self.sizes:
                     shape = (*self.sizes[key], frames.shape_of(array)[2])
                 headers[theirs] = Header((len(span.seen), *shape), array.dtype)
-        episode_file.check_size(where, headers, self._options.max_episode_mb)
+        npz.check_size(where, headers, self._options.max_episode_mb)
 
     def _rows(self, where: str, field: Field, rows: range) -> np.ndarray:
         return arrays.take(where, field.array, rows.start, rows.stop)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from planetrun.data import agreement, catalog
+from planetrun.data import agreement, catalog, npz
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
 from planetrun.data.importers import origins, traces
@@ -20,7 +20,7 @@ class Held:
     def __init__(self, info: EpisodeInfo) -> None:
         self.info, self.digest = info, digest_in(info.path.name)
         self.origin = origins.Origin()
-        with episode_file.open_npz(info.path, math.inf) as archive:
+        with npz.open_npz(info.path, math.inf) as archive:
             found = {key: archive[key] for key in traces.LABELS if key in archive.headers}
         self.identity = self.digest, traces.labels(found)
         self.terminal = bool(np.any(found.get("is_terminal")))

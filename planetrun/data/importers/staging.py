@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planetrun import folders, remote
-from planetrun.data import agreement
+from planetrun.data import agreement, npz
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
 from planetrun.data.importers import origins, traces
@@ -121,7 +121,7 @@ class Staging:
 
     def _earlier(self, key: str, file: Path) -> Found | None:
         if (entry := self._done.get(key)) and file.exists():
-            with contextlib.suppress(BadEpisode), episode_file.open_npz(file, math.inf) as archive:
+            with contextlib.suppress(BadEpisode), npz.open_npz(file, math.inf) as archive:
                 markers = set(map(episode_file.matrix_marker, archive.headers))
                 episode = {name: archive[name] for name in archive.headers if name not in markers}
                 action = entry["action"] and ActionSpec.model_validate(entry["action"])

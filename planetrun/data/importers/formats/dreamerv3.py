@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from planetrun.data import episode as episode_file
+from planetrun.data import npz
 from planetrun.data.episode import BadEpisode
 from planetrun.data.importers import containers, endings
 from planetrun.data.importers.options import Options
@@ -61,7 +61,7 @@ class DreamerV3:
                 for key, array in file.arrays.items()
                 if array.shape and given.get(key, not _EXTRAS.fullmatch(key))
             }
-            episode_file.check_size(path, used, options.max_episode_mb)
+            npz.check_size(path, used, options.max_episode_mb)
             # Early versions save a whole buffer, with garbage past the rows in the file's name.
             chunk = {key: array[:rows] for key, array in used.items()}
         unused = {key: np.zeros(()) for key in file.arrays if key not in used}
