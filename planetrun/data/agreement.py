@@ -88,8 +88,8 @@ class Mismatch(NamedTuple):
         ]
         unit = _UNITS.get(nearest_unit(factor), "two different units")
         return (
-            f"The ranges of {' and '.join(places)} differ {factor:.0f}-fold between {self.small} "
-            f"and {self.large}, as those of {unit} do."
+            f"The ranges of {' and '.join(places)} differ about {nearest_unit(factor):.0f}-fold "
+            f"between {self.small} and {self.large}, as those of {unit} do."
         )
 
 
