@@ -122,9 +122,9 @@ class ObservationSpec(BaseModel, frozen=True, extra="forbid"):
         )
         axes = ops.take(_AXES, ops.xp.argmax(ops.cast(fitting, "int32")))
         frames = ops.xp.transpose(ops.xp.reshape(value, sides), axes)
-        _, height, width, colours = ops.sides(frames, 4)
-        newest = frames[::-1][: self.shape[2] // colours]
-        joined = ops.xp.transpose(newest, (1, 2, 0, 3))
+        count, height, width, colours = ops.sides(frames, 4)
+        newest = (count - 1 - np.arange(images.MOST_CHANNELS))[: self.shape[2] // colours]
+        joined = ops.xp.transpose(ops.take(frames, newest), (1, 2, 0, 3))
         return ops.xp.reshape(joined, [height, width, self.shape[2]])
 
     def _fits(self, ops: Ops, frames: Any, height: Any, width: Any, colours: Any) -> Any:

@@ -68,19 +68,22 @@ GRAPH: Ops = _Graph()
 
 def _box_filter(image: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
     """Resizes the width and then the height as Pillow does, which rounds after each."""
-    for axis, formula in ((1, "hwc,wx->hxc"), (0, "hwc,hy->ywc")):
-        weights = _box_weights(tf.shape(image)[axis], shape[axis])
-        if image.dtype == tf.uint8:
-            weights = tf.floor(weights * _WEIGHT_STEPS + 0.5) / _WEIGHT_STEPS
-        mixed = tf.einsum(formula, tf.cast(image, tf.float64), weights)
-        if image.dtype == tf.uint8:
-            mixed = tf.minimum(tf.floor(mixed + 0.5), 255)
-        image = tf.cast(mixed, image.dtype)
-    return image
+    as_bytes = image.dtype == tf.uint8
+    planes = tf.transpose(image, [2, 0, 1])
+    for new in (shape[1], shape[0]):
+        boxes = _boxes(tf.shape(planes)[2], new)
+        weight = tf.math.divide_no_nan(np.float64(1), tf.reduce_sum(boxes, 0))
+        exact = tf.float32 if as_bytes else tf.float64  # Sums of bytes need no more.
+        sums = tf.cast(tf.matmul(tf.cast(planes, exact), tf.cast(boxes, exact)), tf.float64)
+        if as_bytes:
+            weight = tf.floor(weight * _WEIGHT_STEPS + 0.5) / _WEIGHT_STEPS
+        means = tf.minimum(tf.floor(sums * weight + 0.5), 255) if as_bytes else sums * weight
+        planes = tf.transpose(tf.cast(means, image.dtype), [0, 2, 1])
+    return tf.transpose(planes, [1, 2, 0])
 
 
-def _box_weights(old: tf.Tensor, new: int) -> tf.Tensor:
-    """`images.resize_matrix`, for an `old` that is known only when the graph is called."""
+def _boxes(old: tf.Tensor, new: int) -> tf.Tensor:
+    """`[old, new]`: 1 where an old pixel counts towards a new one, and 0 elsewhere."""
     # A quotient by a constant would become a product, whose last digit moves pixels between boxes.
     scale = tf.cast(old, tf.float64) / tf.cast(tf.minimum(old, 0) + new, tf.float64)
     width, centres = tf.maximum(scale, 1), (np.arange(new) + 0.5) * scale
@@ -88,5 +91,4 @@ def _box_weights(old: tf.Tensor, new: int) -> tf.Tensor:
     offsets = (pixels - centres + 0.5) * (1 / width)
     first, stop = (tf.floor(centres + side * width + 0.5) for side in (-0.5, 0.5))
     inside = (pixels >= first) & (pixels < stop) & (offsets > -0.5) & (offsets <= 0.5)
-    weights = tf.cast(inside, tf.float64)
-    return tf.math.divide_no_nan(weights, tf.reduce_sum(weights, 0))
+    return tf.cast(inside, tf.float64)
