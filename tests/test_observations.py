@@ -17,8 +17,8 @@ from planetrun.config.settings import EnvSettings
 from planetrun.control.agent import Agent
 from planetrun.envs.simulator import Simulator
 from planetrun.model.networks import Networks
-from planetrun.model.trained import load_trained
 from planetrun.observations import ObservationSpec, Reader
+from planetrun.training.loading import load_trained
 
 RNG = np.random.default_rng(0)
 

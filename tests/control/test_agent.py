@@ -10,7 +10,7 @@ import planetrun
 from planetrun.control.controller import Controller
 from planetrun.data.rollout import evaluation_seeds
 from planetrun.model.rssm import State
-from planetrun.model.trained import load_trained
+from planetrun.training.loading import load_trained
 
 
 def play(agent, seed):
