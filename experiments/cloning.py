@@ -19,10 +19,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from planetrun.actions import ActionSpec
 from planetrun.config import resolve
 from planetrun.data import rollout
 from planetrun.envs.workers import Workers
-from planetrun.specs import ActionSpec
 
 BATCH, UPDATES, SHIFT, EPISODES = 64, 4000, 2, 50
 

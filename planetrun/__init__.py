@@ -41,12 +41,14 @@ def load(
     from planetrun.runtime import import_tensorflow
 
     import_tensorflow()
-    from planetrun.config.resolve import nest
+    from planetrun.config import resolve, unused
     from planetrun.control.agent import Agent
     from planetrun.training.loading import load_trained
 
+    given = resolve.nest(settings or {})
+    unused.refuse("planetrun.load", given)
     with urls_in_errors():
-        return Agent(load_trained(run, checkpoint, nest(settings or {})), objective)
+        return Agent(load_trained(run, checkpoint, given), objective)
 
 
 def train(

@@ -6,10 +6,9 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from planetrun import images
-from planetrun.actions import ActionPart, ActionSpec, ask_for_units  # noqa: F401
+from planetrun.actions import ActionSpec, ask_for_units
 from planetrun.errors import PlanetrunError
-from planetrun.observations import ObservationSpec
-from planetrun.trees import by_key
+from planetrun.observations import ObservationSpec, Reader
 
 # One array a key, each with a row for the reset and a row for every action.
 Episode = dict[str, np.ndarray]
@@ -42,12 +41,7 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
 
     def convert(self, observation: Any) -> dict[str, np.ndarray]:
         """Copies an observation, nested or a bare array, into the stored form."""
-        flat = by_key(observation, self.observations)
-        if missing := sorted(self.observations.keys() - flat.keys()):
-            raise PlanetrunError(
-                f"The observation lacks {missing}. Pass a dict with {sorted(self.observations)}."
-            )
-        return {key: spec.convert(key, flat[key]) for key, spec in self.observations.items()}
+        return Reader(self.observations)(observation)
 
     def select(self, obs: str | None) -> "Spec":
         """Keeps the keys that `--obs` asks for. None keeps all."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from planetrun import images
 from planetrun.analysis import appraisal, stored
 from planetrun.control import goals
 from planetrun.control.controller import Controller
@@ -105,10 +104,10 @@ def read_goal(path: Path, spec: Spec, max_mb: float) -> dict[str, np.ndarray]:
             "A picture is a goal only for a run with one colour or grey camera. Pass an episode "
             "file, whose last row is the goal."
         )
-    (key,), (height, width, colours) = spec.keys("image"), cameras[0].shape
+    (key,), colours = spec.keys("image"), cameras[0].shape[2]
     try:
         with Image.open(path) as picture:
             upright = ImageOps.exif_transpose(picture).convert("RGB" if colours == 3 else "L")
     except (UnidentifiedImageError, Image.DecompressionBombError) as error:
         raise PlanetrunError(f"{path} is neither a picture nor an .npz episode: {error}") from None
-    return {key: images.resize(np.atleast_3d(np.asarray(upright)), height, width)}
+    return goals.stored_goal(spec, {key: np.asarray(upright)})

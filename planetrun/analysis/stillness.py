@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planetrun.specs import ActionSpec
+from planetrun.actions import ActionSpec
 
 # A policy rests if its actions depart from standing still by less than this share of the logs'.
 _RESTING = 0.3

@@ -9,6 +9,7 @@ import numpy as np
 from planetrun import files, folders, remote
 from planetrun.analysis import appraisal, intervals, judge, moments, report, sources, unrecorded
 from planetrun.data import episode as episode_file
+from planetrun.data import rollout
 from planetrun.errors import PlanetrunError
 from planetrun.model.forecast import CONTEXT, HORIZON, Forecast, subjects
 from planetrun.model.predictor import Predictor
@@ -53,8 +54,8 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
             errors.append(forecast.errors())
             if "reward" in episode:
                 returns[number] = episode_file.score(episode)
-            if "log_success" in episode:
-                successes.append(float(episode["log_success"][-1]))
+            if found := rollout.successes(episode):
+                successes.append(found)
             drawn = _write_episode(out, number, spec, episode, forecast)
             if drawn and number < _EPISODES_IN_REPORT:
                 pictures[number] = drawn
@@ -76,7 +77,10 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         "mean_return": score and score.value,
         "interval": [score.low, score.high] if score and score.low is not None else None,
         "random_mean_return": random and random.value,
-        "success_rate": float(np.mean(successes)) if successes else None,
+        **{
+            f"{name}_rate": float(np.mean([x[name] for x in successes])) if successes else None
+            for name in ("success", "any_success")
+        },
         "measured": subjects(spec)[0],
         "open_loop": _by_horizon(errors),
         "step": trained.step,
@@ -122,7 +126,10 @@ def describe(result: dict[str, Any]) -> str:
             line += f"; a random policy gets {number(result['random_mean_return'])}"
         lines.append(line + ".")
     if result["success_rate"] is not None:
-        lines.append(f"{whose}Success rate {result['success_rate']:.0%}.")
+        lines.append(
+            f"{whose}Success rate {result['success_rate']:.0%} at the last step, and "
+            f"{result['any_success_rate']:.0%} at any step."
+        )
     name, repeated, _ = _MEASURES[result["measured"]]
     lines.append(
         f"{name} {errors['horizon'][-1]} decisions ahead: "

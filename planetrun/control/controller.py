@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from planetrun.actions import ActionSpec
 from planetrun.config import footprint
 from planetrun.config.settings import Settings
 from planetrun.control import planner
@@ -16,7 +17,7 @@ from planetrun.model.actor_critic import one_hot_argmax
 from planetrun.model.behaviour import Habit
 from planetrun.model.networks import Networks
 from planetrun.model.rssm import State
-from planetrun.specs import ActionSpec, Spec
+from planetrun.specs import Spec
 
 # Maps states `[envs, ...]` and action sequences `[envs, N, horizon, A]` to scores `[envs, N]`.
 Score = Callable[[State, tf.Tensor], tf.Tensor]

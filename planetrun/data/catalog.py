@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from absl import logging
 
+from planetrun.actions import ActionSpec
 from planetrun.data import episode as episode_file
 from planetrun.data import units
 from planetrun.data.episode import BadEpisode, EpisodeInfo, Header
@@ -13,7 +14,7 @@ from planetrun.data.matching import Matching
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionSpec, Episode, Spec, is_observation
+from planetrun.specs import Episode, Spec, is_observation
 
 
 class Catalog:

@@ -140,9 +140,10 @@ def describe(path: Path, episode: Episode) -> EpisodeInfo:
 
 
 def _success(arrays: Archive | Episode, headers: Mapping[str, Header]) -> bool | None:
-    if "log_success" not in headers or headers["log_success"].dtype.kind not in "buif":
+    key = "log_any_success" if "log_any_success" in headers else "log_success"
+    if key not in headers or headers[key].dtype.kind not in "buif":
         return None
-    return bool((arrays["log_success"] > 0).any())
+    return bool((arrays[key] > 0).any())
 
 
 def text(value: np.ndarray) -> str | None:

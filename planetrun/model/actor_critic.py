@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from planetrun.actions import ActionSpec
 from planetrun.config.settings import CriticSettings
 from planetrun.model.layers import MLP, Maker
-from planetrun.specs import ActionSpec
 
 _LOG_STD_RANGE = (-5.0, 2.0)
 _FIRST_LOG_TEMPERATURE = -3.0

@@ -17,11 +17,11 @@ from support import (
     wait_until,
 )
 
+from planetrun.actions import ActionSpec
 from planetrun.config.settings import EnvSettings
 from planetrun.data.rollout import Bursts, Exploration, Noise
 from planetrun.envs.workers import Workers
 from planetrun.runtime import own_usage
-from planetrun.specs import ActionSpec
 
 COUNTER = ("collect", "--env", f"{TOY}:Counter", "--obs", "state")
 

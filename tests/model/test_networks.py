@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from planetrun import images
+from planetrun.actions import ActionSpec
 from planetrun.config import resolve
 from planetrun.model import patches
 from planetrun.model.convolutions import ConvCodec, TransposedConv
@@ -10,7 +11,7 @@ from planetrun.model.layers import Maker
 from planetrun.model.networks import Networks
 from planetrun.model.rssm import GRU
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionSpec, Spec
+from planetrun.specs import Spec
 
 
 def networks(preset="debug", shape=(64, 64, 3), dtype="uint8", **model):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from planetrun.actions import ActionSpec
 from planetrun.data.findings.finding import (
     FEWEST_COLLECTED_ROWS,
     FEWEST_ROWS,
@@ -14,7 +15,7 @@ from planetrun.data.findings.finding import (
     listed,
 )
 from planetrun.envs.simulator import GOAL_KEYS
-from planetrun.specs import ActionSpec, Episode, Spec
+from planetrun.specs import Episode, Spec
 
 # A sensor that is mostly silent, such as touch, may be so for this many rows in a sound env.
 _SILENT_ROWS, _SILENT_SHARE = 5000, 0.9

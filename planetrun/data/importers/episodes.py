@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planetrun import images
+from planetrun.actions import ActionSpec
 from planetrun.data import episode as episode_file
 from planetrun.data import npz
 from planetrun.data.episode import BadEpisode, Header, Rounded
@@ -14,7 +15,7 @@ from planetrun.data.importers.columns import Conversion
 from planetrun.data.importers.options import Options
 from planetrun.data.importers.reader import Log
 from planetrun.data.importers.roles import Field, Table
-from planetrun.specs import ActionSpec, Episode
+from planetrun.specs import Episode
 
 
 class Found(NamedTuple):

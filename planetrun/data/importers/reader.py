@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from planetrun.actions import ActionSpec
 from planetrun.data.episode import BadEpisode
-from planetrun.specs import ActionSpec
 
 # Anything with `shape` and `dtype` that a slice of rows turns into a NumPy array.
 Array = Any

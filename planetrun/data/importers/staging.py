@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planetrun import folders, remote
+from planetrun.actions import ActionSpec
 from planetrun.data import agreement, npz
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
@@ -23,7 +24,6 @@ from planetrun.data.importers.episodes import Found
 from planetrun.data.importers.held import Held
 from planetrun.data.store import Record, Store
 from planetrun.errors import PlanetrunError
-from planetrun.specs import ActionSpec
 
 PREFIX = ".import-"
 

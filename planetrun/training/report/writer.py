@@ -7,6 +7,7 @@ import numpy as np
 
 from planetrun.config.settings import Settings
 from planetrun.data import episode as episode_file
+from planetrun.data import rollout
 from planetrun.data.windows import Batch
 from planetrun.model.forecast import Forecast
 from planetrun.rundir import RunDir
@@ -74,8 +75,7 @@ class Writer:
                 "score": episode_file.score(episode),
                 "length": episode["meta_env_steps"],
             }
-            if "log_success" in episode:
-                values["success"] = episode["log_success"][-1]
+            values |= rollout.successes(episode)
             self._scores.add({f"{group}/{name}": float(x) for name, x in values.items()})
 
     def write_row(

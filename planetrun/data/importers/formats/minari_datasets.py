@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from planetrun import images
+from planetrun.actions import ActionSpec
 from planetrun.config.settings import EnvSettings
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode
@@ -16,7 +17,6 @@ from planetrun.data.importers.reader import Log
 from planetrun.envs import spaces
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec
-from planetrun.specs import ActionSpec
 from planetrun.trees import by_key
 
 
