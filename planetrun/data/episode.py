@@ -13,23 +13,22 @@ from planetrun.data import numerics
 from planetrun.data.npz import DEFAULT_MAX_MB, Archive, BadEpisode, Header, open_npz
 from planetrun.specs import Episode, is_observation
 
-_EXACT_ENOUGH = ("reward", "is_terminal")  # As float32, whatever their size.
-
 # The height and width that images are to have, by key.
 Sizes = Mapping[str, tuple[int, ...]]
 
 
-class Rounded(BadEpisode):
-    """An episode with `columns` of `key` whose motion float32 cannot hold."""
+class Rounded(NamedTuple):
+    """A column whose motion float32 cannot hold."""
 
-    def __init__(self, path: object, key: str, columns: np.ndarray, first: np.ndarray) -> None:
-        super().__init__(
-            path,
-            f"column {columns.argmax()} of '{key}' lies near {first[columns.argmax()]:.9g}, where "
-            "float32 would round its motion away. Subtract an origin, as planetrun import "
-            "--origin does.",
+    key: str
+    column: int
+    near: float
+
+    def describe(self) -> str:
+        return (
+            f"Column {self.column} of '{self.key}' lies near {self.near:.9g}, where float32 would "
+            "round its motion away. Subtract an origin, as planetrun import --origin does."
         )
-        self.key, self.columns, self.first = key, columns, first
 
 
 class EpisodeInfo(NamedTuple):
@@ -52,6 +51,7 @@ class EpisodeInfo(NamedTuple):
     identity: str = ""
     task: str | None = None
     success: bool | None = None  # Whether `log_success` is set on any row. None without it.
+    rounded: Rounded | None = None  # Of a file in a wider type than float32.
 
 
 def matrix_marker(key: str) -> str:
@@ -102,8 +102,7 @@ def read_small(path: Path, max_mb: float = DEFAULT_MAX_MB) -> tuple[EpisodeInfo,
         columns = check_headers(path, archive.headers)
         sizes = {key: images.fit(*h.shape[:2]) for key, h in columns.items() if is_image(h)}
         episode = _resized(path, archive, columns, sizes)
-        info = _info(path, columns, episode, _success(archive, archive.headers))
-        return info._replace(identity=archive.identity), episode
+        return _file_info(path, archive, columns, episode), episode
 
 
 def read_info(path: Path, max_mb: float = DEFAULT_MAX_MB) -> EpisodeInfo:
@@ -112,9 +111,32 @@ def read_info(path: Path, max_mb: float = DEFAULT_MAX_MB) -> EpisodeInfo:
         columns = check_headers(path, archive.headers)
         checked = {key: h for key, h in columns.items() if h.dtype != np.uint8}
         sizes = {key: images.fit(*h.shape[:2]) for key, h in checked.items() if is_image(h)}
-        episode = _resized(path, archive, checked, sizes)
-        info = _info(path, columns, episode, _success(archive, archive.headers))
-        return info._replace(identity=archive.identity)
+        return _file_info(path, archive, columns, _resized(path, archive, checked, sizes))
+
+
+def _file_info(
+    path: Path, archive: Archive, columns: dict[str, Header], episode: Episode
+) -> EpisodeInfo:
+    info = _info(path, columns, episode, _success(archive, archive.headers))
+    wide = {k: x for k, x in columns.items() if not np.can_cast(archive.headers[k].dtype, x.dtype)}
+    return info._replace(identity=archive.identity, rounded=rounding(archive, wide))
+
+
+def rounding(arrays: Archive | Episode, columns: Mapping[str, Header]) -> Rounded | None:
+    """The first column of a vector or a continuous action that converting would blur."""
+    for key, column in columns.items():
+        if column.dtype == np.float32 and key != "reward" and not is_image(column):
+            value = arrays[key]
+            rows = value.reshape(len(value), -1)[key == "action" :]
+            if (lost := numerics.rounded_away(rows)).any():
+                return Rounded(key, int(lost.argmax()), float(rows[0, lost.argmax()]))
+    return None
+
+
+def mostly_rounded(infos: Collection[EpisodeInfo]) -> Rounded | None:
+    """What is blurred in most of some episodes. In a few, a column has merely crept."""
+    found = [info.rounded for info in infos if info.rounded]
+    return found[0] if len(found) > len(infos) / 2 else None
 
 
 def _resized(path: Path, archive: Archive, columns: dict[str, Header], sizes: Sizes) -> Episode:
@@ -276,8 +298,4 @@ def _cast(path: object, key: str, value: np.ndarray, column: Header, first: int 
         if not finite.all():
             row = first + finite.argmin()
             raise BadEpisode(path, f"'{key}' holds NaN or infinity in row {row}.")
-    if column.dtype == np.float32 and not is_image(column) and key not in _EXACT_ENOUGH:
-        rows = value.reshape(len(value), -1)[key == "action" :]
-        if (lost := numerics.rounded_away(rows)).any():
-            raise Rounded(path, key, lost, rows[0])
     return np.ascontiguousarray(value, column.dtype).reshape(len(value), *column.shape)

@@ -11,6 +11,7 @@ from planetrun import folders
 from planetrun.data import catalog, outcomes
 from planetrun.data import episode as episode_file
 from planetrun.data.episode import BadEpisode, EpisodeInfo
+from planetrun.data.findings.finding import Finding
 from planetrun.data.findings.judge import Judge
 from planetrun.data.store import Record, Store
 from planetrun.errors import PlanetrunError
@@ -50,6 +51,8 @@ def inspect(
     layouts = collections.Counter(frozenset(info.columns.items()) for info in infos)
     usual = dict(sorted(layouts.most_common(1)[0][0])) if infos else {}
     findings = judges[frozenset(usual.items())].findings() if infos else []
+    if rounded := episode_file.mostly_rounded(infos):
+        findings.insert(0, Finding("rounded_columns", rounded.key, rounded.describe(), grave=True))
     mismatched = [
         {"file": info.path.name, "reason": reason}
         for info in infos

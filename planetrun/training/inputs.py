@@ -14,6 +14,7 @@ from planetrun.config.resolve import Overrides
 from planetrun.config.settings import EnvSettings, Settings
 from planetrun.control.controller import require_rewards
 from planetrun.data import agreement, bounds
+from planetrun.data import episode as episode_file
 from planetrun.data.catalog import Catalog
 from planetrun.data.findings import judge
 from planetrun.data.store import Store
@@ -181,8 +182,11 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
         spec = spec.model_copy(update={"action": bounds.as_logged(action, catalog)})
         catalog.require(spec, source)
     for store in catalog.stores[1:]:
-        if not catalog.held_by(store):
+        if not (infos := catalog.held_by(store).values()):
             raise PlanetrunError(f"No usable episode in {store.path}. planetrun inspect says why.")
+        rounded = episode_file.mostly_rounded(infos)
+        if rounded and not saved and rounded.key in {"action", *spec.observations}:
+            raise PlanetrunError(f"{store.path}: {rounded.describe()}")
     _note_resizing(catalog, spec)
     _judge_data(catalog, spec, bounded=spec.action.source == "declared")
     if not saved and settings.model.imitation and not spec.action.discrete:

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from support import save
+from support import json_of, refused, save
 
 from planetrun.data import agreement, numerics
-from planetrun.data import episode as episode_file
 
 
 def session(seed, rows=120, count=3, factor=1.0, centre=0.0, size=30.0):
@@ -91,7 +90,12 @@ def test_only_real_motion_counts_as_rounded_away(values, lost):
 
 
 @pytest.mark.parametrize("key", ["state", "action"])
-def test_an_episode_file_that_float32_would_blur_is_not_read(tmp_path, key):
-    path = save(tmp_path, "a", {"state": WALK, "action": WALK} | {key: np.c_[WALK, WALK + 7e6]})
-    with pytest.raises(episode_file.BadEpisode, match=f"column 1 of '{key}'.*--origin"):
-        episode_file.read_info(path)
+def test_episode_files_that_float32_would_blur_are_named_and_start_no_run(tmp_path, key):
+    for name in "ab":
+        save(
+            tmp_path / "far", name, {"state": WALK, "action": WALK} | {key: np.c_[WALK, WALK + 7e6]}
+        )
+    found = json_of("inspect", tmp_path / "far")["findings"][0]
+    assert (found["kind"], found["key"], found["grave"]) == ("rounded_columns", key, True)
+    message = refused("train", "--data", tmp_path / "far", "--logdir", tmp_path / "run")
+    assert f"Column 1 of '{key}' lies near 7" in message and "--origin" in message

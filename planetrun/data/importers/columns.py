@@ -127,11 +127,11 @@ class Conversion:
                 shift = np.where(lost, rows[0], 0) / self._scale.get(key, 1.0)
                 origin = np.round(shift + self._origin.get(key, 0.0), 2)
                 flags.append(shlex.quote(f"{key}={','.join(f'{x:.15g}' for x in origin)}"))
-        column, labels = int(fault.columns.argmax()), self._labels[fault.key]
-        named = len(labels) == len(fault.columns)
+        column, labels = fault.column, self._labels[fault.key]
+        named = len(labels) == raw[fault.key][0].size
         name = f"'{labels[column]}'" if named else f"column {column} of '{labels[0]}'"
         return PlanetrunError(
-            f"{where}: {name} lies near {fault.first[column]:.9g}, where float32, which episodes "
+            f"{where}: {name} lies near {fault.near:.9g}, where float32, which episodes "
             "and models use, would round its motion away. Measure from a nearer origin, with "
             f"--origin {' --origin '.join(flags)}. Use the same origin in later imports, and in "
             "what you give to the policy."

@@ -8,7 +8,7 @@ from planetrun import images
 from planetrun.actions import ActionSpec
 from planetrun.data import episode as episode_file
 from planetrun.data import npz
-from planetrun.data.episode import BadEpisode, Header, Rounded
+from planetrun.data.episode import BadEpisode, Header
 from planetrun.data.importers import arrays, endings, frames, names
 from planetrun.data.importers.boundaries import Plan, Span
 from planetrun.data.importers.columns import Conversion
@@ -167,10 +167,11 @@ class Episodes:
             raw["action"], action = _actions(
                 where, theirs, raw["action"], self._options.actions, log.one_hot
             )
-        try:
-            return episode_file.standard(where, raw, raw.keys(), _check(where, raw)), action
-        except Rounded as fault:
-            raise self._conversion.refusal(where, raw, fault) from None
+        columns = _check(where, raw)
+        episode = episode_file.standard(where, raw, raw.keys(), columns)
+        if fault := episode_file.rounding(raw, columns):
+            raise self._conversion.refusal(where, raw, fault)
+        return episode, action
 
     def _record(
         self, where: str, key: str, field: Field, span: Span, seen: int, rows: int
