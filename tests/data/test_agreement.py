@@ -1,5 +1,7 @@
 """Sources in different units are told from honest ones, and numbers from their rounding."""
 
+import re
+
 import numpy as np
 import pytest
 from support import json_of, refused, save
@@ -98,4 +100,5 @@ def test_episode_files_that_float32_would_blur_are_named_and_start_no_run(tmp_pa
     found = json_of("inspect", tmp_path / "far")["findings"][0]
     assert (found["kind"], found["key"], found["grave"]) == ("rounded_columns", key, True)
     message = refused("train", "--data", tmp_path / "far", "--logdir", tmp_path / "run")
-    assert f"Column 1 of '{key}' lies near 7" in message and "--origin" in message
+    near = re.search(rf"Column 1 of '{key}' lies near ([\d.]+),.*--origin", message)[1]
+    assert float(near) == pytest.approx(7e6, abs=10)
