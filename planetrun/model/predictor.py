@@ -73,7 +73,8 @@ class Predictor:
             return np.zeros((len(observation[self._spec.keys("image")[0]]), 0), np.float32)
         parts = [observation[key] for key in self._spec.keys("vector")]
         joined = np.hstack([part.reshape(len(part), -1) for part in parts])
-        return (joined - self._vectors.mean.numpy()) / self._vectors.scale.numpy()
+        scale = self._vectors.scale.numpy()  # It is 0 for a column that has never moved.
+        return (joined - self._vectors.mean.numpy()) / np.where(scale > 0, scale, np.inf)
 
 
 def _by_rows(function: Callable[..., Any], inputs: Any, leading: tuple[int, ...]) -> Any:

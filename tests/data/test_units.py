@@ -11,9 +11,11 @@ from planetrun import images
 from planetrun.data.store import Record, Store
 from planetrun.envs.simulator import Simulator
 from planetrun.errors import PlanetrunError
+from planetrun.model.predictor import Predictor
 from planetrun.model.vectors import column_scales, least_scales
 from planetrun.rundir import RunDir
 from planetrun.training import inputs
+from planetrun.training.loading import load_trained
 
 WIDE = {"name": f"{TOY}:Awkward", "obs": "state"}
 
@@ -188,7 +190,12 @@ def test_rescaled_and_shifted_logs_give_the_same_actions_rescaled(tmp_path):
         logged = np.concatenate([x["action"][1:] for x in episodes(tmp_path / name)]).astype("f")
         assert ((logged.min(axis=0) <= actions) & (actions <= logged.max(axis=0))).all()
         rewards = agent.model.observe(episode, episode["action"]).rewards / units["reward"][0]
-        found.append(((np.array(actions) - units["action"][1]) / units["action"][0], rewards))
+        _, _, spec, networks, _ = load_trained(run)
+        standardised = Predictor(networks.world, spec).standardise(episode)
+        assert not standardised[:, 2].any()
+        found.append(
+            ((np.array(actions) - units["action"][1]) / units["action"][0], rewards, standardised)
+        )
     assert np.ptp(found[0][0][:, 0]) > 0.05
     for ours, theirs in zip(*found, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
