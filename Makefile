@@ -22,7 +22,7 @@ test: .venv/all
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: lint
-	$(BIN)/pytest --quiet tests/model tests/control/test_planner.py tests/test_config.py \
+	$(BIN)/pytest --quiet tests/model tests/policy tests/test_config.py \
 		tests/data/test_replay.py tests/data/test_store.py tests/data/test_windows.py
 
 lint: .venv/all

@@ -9,15 +9,17 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+# Importing a package binds its name here, so this one must come before the function `train`.
+import planetrun.train  # noqa: F401
 from planetrun.errors import PlanetrunError
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from planetrun.analysis.model_env import ModelEnv
-    from planetrun.control.agent import Agent
-    from planetrun.control.imagination import Objective
+    from planetrun.agent.prediction import Objective
+    from planetrun.agent.public import Agent
     from planetrun.data.recording import RecordEpisodes, Recorder
+    from planetrun.evaluate.model_env import ModelEnv
 
 __all__ = ["ModelEnv", "PlanetrunError", "RecordEpisodes", "Recorder", "load", "train"]
 
@@ -41,9 +43,9 @@ def load(
     from planetrun.runtime import import_tensorflow
 
     import_tensorflow()
+    from planetrun.agent.public import Agent
     from planetrun.config import resolve, unused
-    from planetrun.control.agent import Agent
-    from planetrun.training.loading import load_trained
+    from planetrun.loading import load_trained
 
     given = resolve.nest(settings or {})
     unused.refuse("planetrun.load", given)
@@ -95,7 +97,7 @@ def train(
     )
     spent, tpu_name = runtime.own_usage().cpu_seconds, "local" if tpu is True else tpu or None
     runtime.import_tensorflow()
-    from planetrun.training import setup
+    from planetrun.train import setup
 
     with (
         interrupts.deferred_signals() as stop,
@@ -111,7 +113,7 @@ def __getattr__(name: str) -> Any:
         from planetrun.runtime import import_tensorflow
 
         import_tensorflow()
-        from planetrun.analysis.model_env import ModelEnv
+        from planetrun.evaluate.model_env import ModelEnv
 
         return ModelEnv
     if name not in ("RecordEpisodes", "Recorder"):

@@ -62,6 +62,10 @@ class RunDir:
             spec = spec.model_copy(update={"action": guessed})
         return settings, spec
 
+    def version(self) -> int:
+        """That of a config.toml which `read_config` accepts."""
+        return resolve.read_toml(self.config)["format_version"]
+
     def write_config(self, settings: Settings, spec: Spec) -> None:
         values = {
             "format_version": FORMAT_VERSION,

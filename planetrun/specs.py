@@ -1,5 +1,6 @@
 """What an env or a data set observes and does."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from planetrun import images
 from planetrun.actions import ActionSpec, ask_for_units
 from planetrun.errors import PlanetrunError
 from planetrun.observations import ObservationSpec, Reader
+from planetrun.trees import by_key
 
 # One array a key, each with a row for the reset and a row for every action.
 Episode = dict[str, np.ndarray]
@@ -16,6 +18,11 @@ Episode = dict[str, np.ndarray]
 _RESERVED = ("action", "reward", "discount", "value", "logprob", "stepid", "physics")
 _RESERVED_PREFIXES = ("is_", "meta_", "log_", "dyn/")
 _LARGEST_KEPT_SIDE = 128
+
+NO_REWARDS = (
+    "This run was trained on episodes without rewards, so it has nothing to plan for. It predicts "
+    "video (visualize --data), and plans for a goal or for an objective."
+)
 
 
 def is_observation(key: str) -> bool:
@@ -42,6 +49,22 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
     def convert(self, observation: Any) -> dict[str, np.ndarray]:
         """Copies an observation, nested or a bare array, into the stored form."""
         return Reader(self.observations)(observation)
+
+    def convert_goal(self, goal: Any) -> dict[str, np.ndarray]:
+        """Converts an observation, of which any whole camera or vector may be left out."""
+        cameras = self.keys("image")
+        if len(cameras) == 1 and not isinstance(goal, Mapping) and np.ndim(goal) > 1:
+            goal = {cameras[0]: goal}
+        flat = by_key(goal, self.observations)
+        given = {
+            key: s.convert(key, flat[key]) for key, s in self.observations.items() if key in flat
+        }
+        if not given:
+            raise PlanetrunError(
+                f"The goal has none of the run's observations. Pass a dict with some of "
+                f"{sorted(self.observations)}."
+            )
+        return given
 
     def select(self, obs: str | None) -> "Spec":
         """Keeps the keys that `--obs` asks for. None keeps all."""

@@ -22,7 +22,7 @@ from support import (
 )
 
 import planetrun
-from planetrun.training.loading import load_trained
+from planetrun.loading import load_trained
 
 BLOCKS = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.S)
 MISTAKES = """
@@ -117,8 +117,10 @@ def test_a_trained_run_changes_to_a_planner_and_back(guide):
     changed = load_trained(
         TESTS / "fixtures/485cbcc/pixels", given={"planner": {"method": "my_planner:Shooting"}}
     )
-    assert list(changed.networks.planners) == ["my_planner:Shooting"]
-    assert not load_trained("runs/own", given={"planner": {"method": "cem"}}).networks.planners
+    assert list(changed.agent.weights()["planners"]) == ["my_planner:Shooting"]
+    assert not load_trained("runs/own", given={"planner": {"method": "cem"}}).agent.weights()[
+        "planners"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,14 @@ from toy_envs import Shown, Tensor
 
 import planetrun
 from planetrun import PlanetrunError, images
-from planetrun.analysis.export import export
-from planetrun.analysis.graph_ops import GRAPH
+from planetrun.agent import factory
+from planetrun.agent.public import Agent
 from planetrun.config.settings import EnvSettings
-from planetrun.control.agent import Agent
 from planetrun.envs.simulator import Simulator
-from planetrun.model.networks import Networks
+from planetrun.export.graph_ops import GRAPH
+from planetrun.export.saved_model import export
+from planetrun.loading import load_trained
 from planetrun.observations import ObservationSpec, Reader
-from planetrun.training.loading import load_trained
 
 RNG = np.random.default_rng(0)
 
@@ -298,9 +298,9 @@ def test_a_run_that_stores_floats_takes_either_range(trained, decoder, white):
     kind = {"decoder": "conv", "encoder": "conv", "channels": 2} if decoder == "conv" else {}
     model = trained.settings.model.model_copy(update=kind | {"landmarks": 0})
     settings = trained.settings.model_copy(update={"model": model})
-    networks = Networks(settings, spec)
-    networks.world.fit({"image": np.float32(noise(9, 8, 8, 3) / 255 * white)})
-    observe = Agent(trained._replace(settings=settings, spec=spec, networks=networks)).model.observe
+    agent = factory.build(settings, spec)
+    agent.fit({"image": np.float32(noise(9, 8, 8, 3) / 255 * white)}, None)
+    observe = Agent(trained._replace(settings=settings, spec=spec, agent=agent)).model.observe
     frames = SMALL, SMALL / 255, np.float32(SMALL), SMALL // 2
     as_bytes, unit, wide, darker = (observe([frame], []).states for frame in frames)
     np.testing.assert_allclose([as_bytes, wide], [unit, unit], atol=1e-5)

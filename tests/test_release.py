@@ -7,15 +7,17 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import TESTS, cli, episodes, json_of, metrics, refused, snapshot
+from support import DOT, QUIET, TESTS, TOY, cli, episodes, json_of, metrics, refused, snapshot
+from toy_agent import Linear
 from toy_envs import ACTIONS
 
 import planetrun
+from planetrun.agent import factory, released
 from planetrun.config import resolve
 from planetrun.config.migrations import earlier_values
 from planetrun.data.store import Store
+from planetrun.loading import load_trained
 from planetrun.rundir import RunDir
-from planetrun.training.loading import load_trained
 from planetrun.trees import flatten
 
 FIRST, SECOND = TESTS / "fixtures/485cbcc", TESTS / "fixtures/ef7444d"
@@ -109,6 +111,49 @@ def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, na
         assert RunDir(run).read_config()[1].action.bounds == logged_range(old / LOGS[name])
 
 
+@pytest.fixture
+def replaced(monkeypatch):
+    """As it will be when preset `fast` gets other networks, for which the toy agent stands."""
+    monkeypatch.setitem(released.NETWORKS, (2, "fast"), factory.build)
+    monkeypatch.setattr(factory, "build", Linear)
+
+
+def first_return(run, number):
+    return episodes(run / "episodes")[number]["reward"].sum()
+
+
+# With one env, episodes overlap with updates from the fifth on. The toy agent needs about 30.
+SUCCESSOR = ["env.workers=1", "train.log_every=2", "train.update_ratio=0.2", *QUIET]
+
+
+def test_a_run_whose_networks_were_replaced_is_kept_and_passes_on_its_episodes(tmp_path, replaced):
+    run, row = copied(SECOND, tmp_path) / "demos", first_episode(SECOND, "demos")["state"][0]
+    cli("collect", *DOT, "--episodes", 3, "--out", run / "episodes", set=["env.image_size=16"])
+    assert_released(SECOND, "demos/first_action", planetrun.load(run).act(row), 1e-3)
+    before = snapshot(run)
+    assert "action_repeat" in refused("train", "--logdir", run, set=["env.action_repeat=3"])
+    assert snapshot(run) == before
+
+    said = cli(
+        "train", "--logdir", run, "--env-steps", 140, set=[*SUCCESSOR, "data.demos=[]"]
+    ).stderr
+    assert "earlier release" in said and str(run / "released-2") in said
+    for path, contents in before.items():
+        if path.parent != run / "episodes" and path.name != ".lock":
+            assert (run / "released-2" / path.relative_to(run)).read_bytes() == contents
+    assert_released(SECOND, "demos/first_action", planetrun.load(run / "released-2").act(row), 1e-3)
+    assert isinstance(load_trained(run).agent, Linear) and first_return(run, 6) > 17
+
+
+def test_init_from_such_a_run_learns_from_its_episodes_before_acting(tmp_path, replaced):
+    source, run = copied(SECOND, tmp_path) / "demos", tmp_path / "new"
+    before, flags = snapshot(source), ("--init", source, "--env", f"{TOY}:Dot", "--env-steps", 20)
+    settings = ["env.workers=1", "train.early_ratio=0", "train.eval_every=0", *QUIET]
+    assert "earlier release" in cli("train", "--logdir", run, *flags, set=settings).stderr
+    assert metrics(run)[-1]["step"] >= 545 and first_return(run, 0) > 17
+    assert snapshot(source) == before
+
+
 def logged_range(directory):
     actions = np.concatenate([episode["action"][1:] for episode in episodes(directory)])
     return tuple(actions.min(axis=0).tolist()), tuple(actions.max(axis=0).tolist())
@@ -119,8 +164,8 @@ def test_a_run_whose_bounds_were_guessed_keeps_to_the_range_of_its_logs(tmp_path
     low, high = np.float32(logged_range(old / "small-moves"))
     agent = planetrun.load(old / "small")
     copying = [agent.act(place) for place in places[:3]]
-    released = numbers(SECOND)["small/actions"]
-    np.testing.assert_allclose(copying, np.clip(released, low, high), atol=1e-5)
+    earlier = numbers(SECOND)["small/actions"]
+    np.testing.assert_allclose(copying, np.clip(earlier, low, high), atol=1e-5)
 
     agent.reset(goal=places[-1])
     seeking = np.array([agent.act(place) for place in places[:3]])
@@ -206,11 +251,11 @@ def test_its_recorded_and_imported_stores_take_more_and_nothing_twice(tmp_path):
 @pytest.mark.parametrize("release", VERSIONS, ids=named)
 def test_every_changed_default_and_new_setting_has_a_migration(release):
     version = VERSIONS[release]
-    for preset, released in json.loads((release / "names.json").read_text())["defaults"].items():
+    for preset, defaults in json.loads((release / "names.json").read_text())["defaults"].items():
         saved = resolve.saved(release, version, {"preset": preset})
         migrated = flatten(saved.model_dump(mode="json"))
-        assert {name: migrated[name] for name in released} == released
-        added = {name for name in migrated.keys() - released.keys() if migrated[name] is not None}
+        assert {name: migrated[name] for name in defaults} == defaults
+        added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}
         assert added <= earlier_values(version, preset).keys()
 
 

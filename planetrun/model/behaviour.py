@@ -1,4 +1,4 @@
-"""What the logged policy does: a distribution over actions, with a peak for each way to act.
+"""What the logged policy does: a distribution over actions, with a component for each way to act.
 
 It sees an observation and how that changed, but never the previous action. A policy that is shown
 that learns to repeat it, which fits the logs well and fails on the robot.
@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from planetrun.model.actor_critic import one_hot_argmax
-from planetrun.model.layers import MLP, Maker
+from planetrun.model.layers import MLP, Maker, one_hot_argmax
 from planetrun.specs import Spec
 
-_PEAKS = 5
+_COMPONENTS = 5
 # With actions in -1..1. Without a floor, all effort would go to the actions that never vary.
 _LEAST_STD = 0.1
 # Nats for each dimension, which leave an action in doubt.
@@ -25,16 +24,16 @@ _FITTED_NOISE = 0.2
 class Mixture(NamedTuple):
     """Gaussians over the continuous actions of `[N]` states."""
 
-    log_share: tf.Tensor  # `[N, peaks]`
-    mean: tf.Tensor  # `[N, peaks, A]`
+    log_share: tf.Tensor  # `[N, components]`
+    mean: tf.Tensor  # `[N, components, A]`
     std: tf.Tensor
     # Each `[A]`: the mean of all logged actions, and the bounds.
     origin: tf.Tensor | float = 0.0
     low: tf.Tensor | float = -1.0
     high: tf.Tensor | float = 1.0
 
-    def surprise(self, actions: tf.Tensor) -> tf.Tensor:
-        """`[N, M]` for `[N, M, A]`: nats for each dimension, above the least that is possible."""
+    def nll(self, actions: tf.Tensor) -> tf.Tensor:
+        """`[N, M]` for `[N, M, A]`: the negative log-likelihood a dimension, above the least."""
         mean, std = self.mean[:, None], self.std[:, None]
         nats = 0.5 * tf.square((actions[:, :, None] - mean) / std) + tf.math.log(std / _LEAST_STD)
         joint = self.log_share[:, None] - tf.reduce_sum(nats, -1)
@@ -49,12 +48,12 @@ class Mixture(NamedTuple):
 
     def purpose(self) -> tf.Tensor:
         """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
-        # Not `usual`: noise that is fitted with several peaks has a heaviest one too.
+        # Not `mode`: noise that is fitted with several components has a heaviest one too.
         signal = tf.reduce_mean(tf.square(self._centre() - self.origin), -1) / _LEAST_STD**2
         return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
 
-    def usual(self) -> tf.Tensor:
-        """`[N, A]`: the mean of the peaks that overlap the heaviest, and not of separate ways."""
+    def mode(self) -> tf.Tensor:
+        """`[N, A]`: the mean of the components that overlap the heaviest, and not of others."""
         share, variance = tf.exp(self.log_share), tf.square(self.std)
         distance = tf.square(self.mean[:, None] - self.mean[:, :, None])
         distance = tf.reduce_mean(distance / (variance[:, None] + variance[:, :, None]), -1)
@@ -64,7 +63,7 @@ class Mixture(NamedTuple):
         return tf.clip_by_value(mean, self.low, self.high)
 
     def alternatives(self, seed: tf.Tensor) -> tf.Tensor:
-        """`[N, M, A]`: each peak, and a sample on either side of it."""
+        """`[N, M, A]`: each component, and a sample on either side of it."""
         step = self.std * tf.random.stateless_normal(self.mean.shape[1:], seed)
         actions = tf.concat([self.mean, self.mean + step, self.mean - step], 1)
         return tf.clip_by_value(actions, self.low, self.high)
@@ -78,13 +77,13 @@ class Choices(NamedTuple):
 
     log_chances: tuple[tf.Tensor, ...]  # Each `[N, classes]`.
 
-    def surprise(self, actions: tf.Tensor) -> tf.Tensor:
+    def nll(self, actions: tf.Tensor) -> tf.Tensor:
         """Probabilities in place of one-hot actions give the expectation."""
         joined = tf.concat(self.log_chances, -1)[:, None]
         return -tf.reduce_sum(joined * actions, -1) / len(self.log_chances)
 
     def entropy(self) -> tf.Tensor:
-        return self.surprise(tf.exp(tf.concat(self.log_chances, -1))[:, None])[:, 0]
+        return self.nll(tf.exp(tf.concat(self.log_chances, -1))[:, None])[:, 0]
 
     def purpose(self) -> tf.Tensor:
         # The chance that two draws agree, above that for even odds.
@@ -92,23 +91,23 @@ class Choices(NamedTuple):
         even = [1 / max(2, part.shape[-1]) for part in self.log_chances]
         return tf.reduce_mean([(x - y) / (1 - y) for x, y in zip(agree, even, strict=True)], 0)
 
-    def usual(self) -> tf.Tensor:
+    def mode(self) -> tf.Tensor:
         return self._best(tf.concat(self.log_chances, -1))
 
     def alternatives(self, seed: tf.Tensor) -> tf.Tensor:
         joined = tf.concat(self.log_chances, -1)[:, None]
-        uniform = tf.random.stateless_uniform([3 * _PEAKS, joined.shape[-1]], seed, 1e-6, 1.0)
+        uniform = tf.random.stateless_uniform([3 * _COMPONENTS, joined.shape[-1]], seed, 1e-6, 1.0)
         return self._best(joined - tf.math.log(-tf.math.log(uniform)))
 
     def _best(self, scores: tf.Tensor) -> tf.Tensor:
         return one_hot_argmax(scores, [part.shape[-1] for part in self.log_chances])
 
 
-Habit = Mixture | Choices
+ActionDistribution = Mixture | Choices
 
 
-class Behaviour(tf.Module):
-    """A network from embeddings to habits.
+class BehaviourCloning(tf.Module):
+    """A network from embeddings to distributions.
 
     Attributes:
         recall: Maps states to embeddings, for imagined ones. A decoded frame may omit too much.
@@ -119,25 +118,29 @@ class Behaviour(tf.Module):
         super().__init__()
         action = self._spec = spec.action
         self._origin = np.array(spec.action_mean or 0, np.float32)
-        outputs = action.size if action.discrete else _PEAKS * (1 + 2 * action.size)
+        outputs = action.size if action.discrete else _COMPONENTS * (1 + 2 * action.size)
         self.net = MLP(maker, 2 * hidden + 1, hidden, outputs, "behaviour", gain=0.3)
         self.recall = MLP(maker, features, hidden, hidden, "behaviour/recall", gain=0.0)
         self.caution = tf.Variable(1.0, trainable=False, name="behaviour/caution")
 
-    def __call__(self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor) -> Habit:
+    def __call__(
+        self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor
+    ) -> ActionDistribution:
         """Takes `[N, E]` embeddings, those of the rows before, and whether `[N]` to use those."""
         known = tf.cast(known, tf.float32)[:, None]
         x = self.net(tf.concat([embedding, 3 * known * (embedding - before), known], -1))
         if self._spec.discrete:
             return Choices(tuple(map(tf.nn.log_softmax, tf.split(x, self._spec.classes, -1))))
-        peaks = tf.reshape(x, [-1, _PEAKS, 1 + 2 * self._spec.size])
-        share, mean, std = tf.split(peaks, [1, self._spec.size, self._spec.size], -1)
+        components = tf.reshape(x, [-1, _COMPONENTS, 1 + 2 * self._spec.size])
+        share, mean, std = tf.split(components, [1, self._spec.size, self._spec.size], -1)
         fixed = map(tf.constant, (self._origin, *self._spec.limits))
         std = _LEAST_STD + tf.sigmoid(std)
         return Mixture(tf.nn.log_softmax(share[:, :, 0]), mean, std, *fixed)
 
-    def habit(self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor) -> Habit:
-        """For acting. It heeds motion only where a still view leaves the action in doubt.
+    def for_acting(
+        self, embedding: tf.Tensor, before: tf.Tensor, known: tf.Tensor
+    ) -> ActionDistribution:
+        """It heeds motion only where a still view leaves the action in doubt.
 
         Where the logs seem aimless, motion must also settle that doubt, as it fits more noise.
         """

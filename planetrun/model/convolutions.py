@@ -86,6 +86,10 @@ class ConvCodec(tf.Module):
         if sample.dtype != np.uint8:
             self.low.assign(sample.min(axis=(0, 1, 2)))
 
+    def levels(self) -> tuple[float, float]:
+        """The lowest and about the highest value of the frames that it was fitted to."""
+        return self.low.numpy().min(), max(self.low.numpy().max(), self.span.numpy().max())
+
     def prepare(self, frames: tf.Tensor, dither: tf.Tensor | float = 0.5) -> tf.Tensor:
         """`dither` in 0..1 spreads each of the 32 levels over its bin."""
         x = tf.cast(resize(frames, 64, 64), tf.float32)

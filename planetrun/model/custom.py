@@ -9,9 +9,9 @@ import tensorflow as tf
 from planetrun import usercode
 from planetrun.config.settings import Settings
 from planetrun.errors import PlanetrunError
-from planetrun.model.variables import named_variables
 from planetrun.observations import ObservationSpec
 from planetrun.specs import Spec
+from planetrun.variables import named_variables
 
 # Of a trial call. They differ, so that a result with the wrong axes cannot pass.
 _ROWS, _LENGTH = 2, 3

@@ -9,7 +9,7 @@ _HIDDEN = 64
 # Speeds up the learning of the usual disagreement, which falls by orders of magnitude at first.
 _PACE = 20.0
 # It keeps one strange state from swamping the critic's targets.
-_LARGEST_NOVELTY = 10.0
+_LARGEST_DISAGREEMENT = 10.0
 
 
 class Ensemble(tf.Module):
@@ -28,16 +28,16 @@ class Ensemble(tf.Module):
         ]
         self.log_usual = tf.Variable(0.0, name="ensemble/log_usual")
 
-    def novelty(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    def disagreement(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The disagreement `[N]` about states and actions, where the data's mean is 1."""
-        return self._novelty(self._guesses(features, action))
+        return self._disagreement(self._guesses(features, action))
 
     def loss(self, features: tf.Tensor, action: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
         """`[N]`, for the latents `[N, Z]` that followed. It trains nothing but the ensemble."""
         guesses = self._guesses(tf.stop_gradient(features), action)
         error = tf.math.squared_difference(guesses, tf.stop_gradient(following))
-        # Least where the novelty has a mean of 1.
-        calibration = self._novelty(tf.stop_gradient(guesses)) + _PACE * self.log_usual
+        # Least where the disagreement has a mean of 1.
+        calibration = self._disagreement(tf.stop_gradient(guesses)) + _PACE * self.log_usual
         return tf.reduce_mean(error, [0, 2]) + calibration
 
     def _guesses(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
@@ -46,7 +46,7 @@ class Ensemble(tf.Module):
             x = tf.matmul(tf.nn.relu(x) if i else x, kernel) + bias
         return x
 
-    def _novelty(self, guesses: tf.Tensor) -> tf.Tensor:
+    def _disagreement(self, guesses: tf.Tensor) -> tf.Tensor:
         spread = tf.math.squared_difference(guesses, tf.reduce_mean(guesses, 0))
         return tf.reduce_mean(spread, [0, 2]) * tf.exp(-_PACE * self.log_usual)
 
@@ -58,7 +58,10 @@ def bonus(
     features, action = tf.stop_gradient(features), tf.stop_gradient(action)
     paid = tf.cond(
         weight != 0,
-        lambda: weight * (tf.minimum(ensemble.novelty(features, action), _LARGEST_NOVELTY) - 1),
+        lambda: (
+            weight
+            * (tf.minimum(ensemble.disagreement(features, action), _LARGEST_DISAGREEMENT) - 1)
+        ),
         lambda: tf.zeros_like(features[:, 0]),
     )
     return tf.stop_gradient(paid)

@@ -206,7 +206,7 @@ class Landmarks(tf.Module):
         scale = used * both_gains * tf.math.rsqrt(y * y + x * x + _NO_BEARING**2)
         return [y * scale, x * scale]
 
-    def actions(self, points: tf.Tensor) -> tf.Tensor:
+    def inverse_dynamics(self, points: tf.Tensor) -> tf.Tensor:
         """Guesses the actions `[B, L - 1, A]` between the rows of `[B, L, 2, K]`."""
         size, length = points.shape[:2]
         flat = tf.reshape(points, [size, length, -1])

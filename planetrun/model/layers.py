@@ -21,6 +21,12 @@ def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
     return fixed + factor * (x - fixed) if factor else fixed
 
 
+def one_hot_argmax(x: tf.Tensor, classes: list[int]) -> tf.Tensor:
+    """Picks the highest of each group of `classes` along the last axis."""
+    parts = tf.split(x, classes, -1)
+    return tf.concat([tf.one_hot(tf.argmax(p, -1), p.shape[-1]) for p in parts], -1)
+
+
 @dataclasses.dataclass(frozen=True)
 class Maker:
     """What all layers share.

@@ -12,9 +12,9 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import losses
-from planetrun.model.behaviour import Behaviour, Habit
-from planetrun.model.networks import Networks
+from planetrun.model.behaviour import ActionDistribution, BehaviourCloning
 from planetrun.model.rssm import State
+from planetrun.model.world import WorldModel
 from planetrun.specs import Spec
 
 Metrics = dict[str, tf.Tensor]
@@ -35,7 +35,7 @@ class ModelLoss(NamedTuple):
     features: tf.Tensor  # `[B, L, F]`
     metrics: Metrics
     activations: Metrics
-    habit: Habit | None  # Of the `[B * L]` rows. It passes no gradient back.
+    distribution: ActionDistribution | None  # Of the `[B * L]` rows. It passes no gradient back.
 
 
 def noise_shapes(settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
@@ -67,14 +67,14 @@ def row_weights(batch: Mapping[str, Any], settings: Settings) -> Weights:
 
 
 def model_loss(
-    networks: Networks,
+    world: WorldModel,
     settings: Settings,
     spec: Spec,
     batch: Mapping[str, Any],
     weights: Weights,
     unroll: bool = False,
 ) -> ModelLoss:
-    world, scales = networks.world, settings.loss
+    scales = settings.loss
     size, length = batch["mask"].shape
 
     def rows(x: tf.Tensor) -> tf.Tensor:
@@ -125,20 +125,20 @@ def model_loss(
         paid = batch["reward"] / world.reward_scale
         terms["loss/reward"] = (0.5 * tf.square(reward - paid), weights.acted, scales.reward)
         if scales.prior_reward:
-            foreseen = windows(
+            predicted = windows(
                 world.outcome(State(expected.deter, expected.prior.mean).features)[0]
             )
-            error = 0.5 * tf.square(foreseen - paid)
+            error = 0.5 * tf.square(predicted - paid)
             terms["loss/prior_reward"] = (error, weights.acted, scales.prior_reward)
     if world.landmarks and (marks := percept.marks):
         error = expected.track_error + marks.blur
         terms["loss/landmarks"] = (windows(error), weights.rows, scales.landmarks)
-        miss = world.landmarks.actions(windows(marks.points)) - batch["action"][:, 1:]
+        miss = world.landmarks.inverse_dynamics(windows(marks.points)) - batch["action"][:, 1:]
         error = 0.5 * tf.reduce_mean(tf.square(miss), -1)
         terms["loss/actions"] = (error, weights.transitions, scales.actions)
-    habit = None
+    distribution = None
     if world.behaviour:
-        habit, error = _imitation(world.behaviour, embedding, batch)
+        distribution, error = _imitation(world.behaviour, embedding, batch)
         terms["loss/imitation"] = (error, weights.transitions, scales.imitation)
         recalled = world.behaviour.recall(tf.stop_gradient(features))
         error = tf.reduce_mean(tf.square(recalled - tf.stop_gradient(percept.embedding)), -1)
@@ -169,7 +169,7 @@ def model_loss(
         "prior_mean": prior.mean,
         "prior_std": prior.std,
     }
-    return ModelLoss(loss, by_window, windows(features), metrics, activations, habit)
+    return ModelLoss(loss, by_window, windows(features), metrics, activations, distribution)
 
 
 def _reconstruction(
@@ -200,16 +200,16 @@ def _reconstruction(
 
 
 def _imitation(
-    behaviour: Behaviour, embedding: tf.Tensor, batch: Mapping[str, Any]
-) -> tuple[Habit, tf.Tensor]:
-    """The habit in each of `[B, L, E]` rows, and its surprise `[B, L - 1]` at what was done."""
+    behaviour: BehaviourCloning, embedding: tf.Tensor, batch: Mapping[str, Any]
+) -> tuple[ActionDistribution, tf.Tensor]:
+    """The distribution in `[B, L, E]` rows, and the negative log-likelihood of each action."""
     size, length = embedding.shape[:2]
     # Motion gives the previous action away, so half of the rows must do without it.
     known = (batch["noise"]["motion"] > 0) & (tf.range(length) > 0)
     before = tf.concat([embedding[:, :1], embedding[:, :-1]], 1)
     inputs = (tf.reshape(x, [size * length, *x.shape[2:]]) for x in (embedding, before, known))
-    habit = behaviour(*inputs)
+    distribution = behaviour(*inputs)
     taken = tf.pad(batch["action"][:, 1:], [[0, 0], [0, 1], [0, 0]])
-    surprise = habit.surprise(tf.reshape(taken, [size * length, 1, -1]))
-    error = tf.reshape(surprise, [size, length])[:, :-1] * batch["copied"][:, None]
-    return tf.nest.map_structure(tf.stop_gradient, habit), error
+    nll = distribution.nll(tf.reshape(taken, [size * length, 1, -1]))
+    error = tf.reshape(nll, [size, length])[:, :-1] * batch["copied"][:, None]
+    return tf.nest.map_structure(tf.stop_gradient, distribution), error

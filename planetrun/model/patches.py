@@ -76,6 +76,11 @@ class Patches(tf.Module):
         self.background.assign(self._to_patches(tf.constant(background))[0])
         self.gain.assign(self._to_patches(tf.constant(gain))[0])
 
+    def levels(self) -> tuple[float, float]:
+        """The lowest and about the highest value of the frames that it was fitted to."""
+        background = self.background.numpy()
+        return background.min(), max(background.max(), (2 / self.gain.numpy()).max())
+
     def prepare(self, frames: tf.Tensor) -> tf.Tensor:
         return (self._to_patches(frames) - self.background) * self.gain
 

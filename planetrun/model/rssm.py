@@ -146,17 +146,17 @@ class RSSM(tf.Module):
         memory, points, told = self._unpack(state.deter)
         return self.cell(self.input(tf.concat([state.stoch, action, *told], -1)), memory), points
 
-    def _foresee(self, memory: tf.Tensor, before: tf.Tensor) -> tuple[tf.Tensor, Gaussian]:
+    def _predict(self, memory: tf.Tensor, before: tf.Tensor) -> tuple[tf.Tensor, Gaussian]:
         prior = _gaussian(self.prior_out(self.prior_hidden(memory)))
         if not self.tracks:
             return memory, prior
-        tracks = self.tracks.describe(self.tracks.foresee(before, memory), before)
+        tracks = self.tracks.describe(self.tracks.predict(before, memory), before)
         return tf.concat([memory, tracks], -1), prior
 
     def imagine_step(
         self, state: State, action: tf.Tensor, noise: tf.Tensor | None = None
     ) -> State:
-        deter, prior = self._foresee(*self._advance(state, action))
+        deter, prior = self._predict(*self._advance(state, action))
         return State(deter, prior.sample(noise))
 
     def observe_step(
@@ -166,14 +166,14 @@ class RSSM(tf.Module):
         deter, embedding = memory, evidence
         if self.tracks:
             embedding, seen, unseen = tf.split(evidence, [-1, *[self.tracks.width] * 2], -1)
-            points = seen + unseen * self.tracks.foresee(before, memory)
+            points = seen + unseen * self.tracks.predict(before, memory)
             deter = tf.concat([memory, self.tracks.describe(points, before)], -1)
         hidden = self._activation(self.posterior_hidden(memory) + embedding)
         posterior = _gaussian(self.posterior_out(hidden))
         return State(deter, posterior.sample(noise)), posterior
 
     def expected(self, deter: tf.Tensor, marks: Marks | None) -> Expected:
-        """What was foreseen of each of `[B, T]` observed states, as `[B * T]` rows."""
+        """What was predicted of each of `[B, T]` observed states, as `[B * T]` rows."""
         length = deter.shape[1]
 
         def previous(x: tf.Tensor) -> tf.Tensor:
@@ -182,16 +182,21 @@ class RSSM(tf.Module):
 
         memory, points, _ = self._unpack(tf.reshape(deter, [-1, deter.shape[2]]))
         if not (self.tracks and marks):
-            return Expected(*self._foresee(memory, points), None)
+            return Expected(*self._predict(memory, points), None)
         before = previous(points)
         error = self.tracks.error(before, memory, marks, marks.gain * previous(marks.gain))
-        return Expected(*self._foresee(memory, before), error)
+        return Expected(*self._predict(memory, before), error)
 
     def observe(
-        self, evidence: tf.Tensor, action: tf.Tensor, noise: tf.Tensor, unroll: bool = False
+        self,
+        evidence: tf.Tensor,
+        action: tf.Tensor,
+        noise: tf.Tensor,
+        unroll: bool = False,
+        state: State | None = None,
     ) -> tuple[State, Gaussian]:
-        """Filters `[B, T, ...]` sequences from the empty state, into `[B, T, ...]` posteriors."""
-        state = self.initial(action.shape[0] or tf.shape(action)[0])
+        """Filters `[B, T, ...]` sequences into posteriors, from `state` or else the empty one."""
+        state = state or self.initial(action.shape[0] or tf.shape(action)[0])
         inputs = (action, evidence, noise)
         if unroll and action.shape[1] <= _LONGEST_UNROLL:
             steps = []

@@ -56,7 +56,7 @@ class Tracks(tf.Module):
         """From the first `width` columns of a description."""
         return places / (_PLACE * self.strength[: self.width])
 
-    def foresee(self, before: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+    def predict(self, before: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
         return tf.clip_by_value(before + _STEP * self.move(memory), -1.0, 1.0)
 
     def describe(self, points: tf.Tensor, before: tf.Tensor) -> tf.Tensor:

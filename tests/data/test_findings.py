@@ -8,7 +8,7 @@ from planetrun.config.settings import EnvSettings
 from planetrun.data.store import Record, Store
 from planetrun.envs.simulator import Simulator
 from planetrun.rundir import RunDir
-from planetrun.training import inputs
+from planetrun.train import inputs
 
 
 def episode(seed, noise=None):

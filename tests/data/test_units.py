@@ -8,14 +8,14 @@ from support import QUIET, TOY, cli, episodes, json_of, refused, save, train
 
 import planetrun
 from planetrun import images
+from planetrun.agent.predictor import Predictor
 from planetrun.data.store import Record, Store
 from planetrun.envs.simulator import Simulator
 from planetrun.errors import PlanetrunError
-from planetrun.model.predictor import Predictor
+from planetrun.loading import load_trained
 from planetrun.model.vectors import column_scales, least_scales
 from planetrun.rundir import RunDir
-from planetrun.training import inputs
-from planetrun.training.loading import load_trained
+from planetrun.train import inputs
 
 WIDE = {"name": f"{TOY}:Awkward", "obs": "state"}
 
@@ -190,8 +190,8 @@ def test_rescaled_and_shifted_logs_give_the_same_actions_rescaled(tmp_path):
         logged = np.concatenate([x["action"][1:] for x in episodes(tmp_path / name)]).astype("f")
         assert ((logged.min(axis=0) <= actions) & (actions <= logged.max(axis=0))).all()
         rewards = agent.model.observe(episode, episode["action"]).rewards / units["reward"][0]
-        _, _, spec, networks, _ = load_trained(run)
-        standardised = Predictor(networks.world, spec).standardise(episode)
+        _, _, spec, loaded, _ = load_trained(run)
+        standardised = Predictor(loaded, spec).standardise(episode)
         assert not standardised[:, 2].any()
         found.append(
             ((np.array(actions) - units["action"][1]) / units["action"][0], rewards, standardised)

@@ -1,4 +1,4 @@
-"""The model of logged behaviour, and the cost of straying from it."""
+"""The model of logged behaviour, and the cost of cloning_penalty from it."""
 
 import math
 from types import SimpleNamespace
@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
-from planetrun.model import critic
-from planetrun.model.behaviour import Behaviour, Choices, Mixture
+from planetrun.model.behaviour import BehaviourCloning, Choices, Mixture
+from planetrun.policy import critic
 
 
 def mixture(shares, means, std):
@@ -18,31 +18,31 @@ def mixture(shares, means, std):
 
 
 def test_the_usual_action_takes_one_of_two_ways_and_the_middle_of_one():
-    assert mixture([0.4, 0.3, 0.3], [-0.8, 0.7, 0.8], 0.1).usual().numpy() == pytest.approx(
+    assert mixture([0.4, 0.3, 0.3], [-0.8, 0.7, 0.8], 0.1).mode().numpy() == pytest.approx(
         0.75, abs=1e-3
     )
-    assert mixture([0.5, 0.5], [-0.2, 0.2], 0.6).usual().numpy() == pytest.approx(0, abs=1e-3)
+    assert mixture([0.5, 0.5], [-0.2, 0.2], 0.6).mode().numpy() == pytest.approx(0, abs=1e-3)
 
 
 def test_surprise_is_in_nats_above_the_least():
-    found = mixture([0.5, 0.5], [-0.8, 0.8], 0.1).surprise(tf.constant([[[0.8], [0.6]]]))
+    found = mixture([0.5, 0.5], [-0.8, 0.8], 0.1).nll(tf.constant([[[0.8], [0.6]]]))
     assert found.numpy()[0] == pytest.approx([math.log(2), math.log(2) + 2], abs=1e-4)
     choices = Choices((tf.math.log([[0.25, 0.75]]), tf.math.log([[0.9, 0.1]])))
-    assert choices.usual().numpy().tolist() == [[0, 1, 1, 0]]
-    found = choices.surprise(choices.usual()[:, None])
+    assert choices.mode().numpy().tolist() == [[0, 1, 1, 0]]
+    found = choices.nll(choices.mode()[:, None])
     assert found.numpy() == pytest.approx(-math.log(0.75 * 0.9) / 2)
     assert set(np.sum(choices.alternatives(tf.constant([0, 1])), -1).ravel()) == {2}
 
 
 def test_purpose_is_the_share_of_an_action_that_is_not_noise():
-    habits = [
+    distributions = [
         *(
             mixture([1.0], [mean], std)
             for mean, std in [(0.0, 0.1), (0.7, 0.1), (0.7, 0.3), (0.0, 0.5)]
         ),
         *(Choices((tf.math.log([chances]),)) for chances in ([0.9, 0.1], [1 / 3] * 3)),
     ]
-    found = [float(habit.purpose()[0]) for habit in habits]
+    found = [float(distribution.purpose()[0]) for distribution in distributions]
     assert found == pytest.approx([1, 1, 0.5 / 0.58, 0.04, 0.64, 0], abs=1e-5)
     assert mixture([0.5, 0.5], [-0.7, 0.7], 0.1).purpose()[0].numpy() == pytest.approx(0.02)
 
@@ -57,8 +57,8 @@ def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
     networks = SimpleNamespace(world=SimpleNamespace(behaviour=SimpleNamespace(caution=1.0)))
 
     def cost_of_leaving(mean):
-        habit, actions = mixture([1.0], [mean], 0.35), tf.constant([[[mean], [mean - 0.5]]])
-        return np.diff(critic.straying(networks, Settings(), habit, actions)).item()
+        distribution, actions = mixture([1.0], [mean], 0.35), tf.constant([[[mean], [mean - 0.5]]])
+        return np.diff(critic.cloning_penalty(networks, Settings(), distribution, actions)).item()
 
     # In units of the largest reward, of which Q holds up to 50.
     assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
@@ -78,5 +78,5 @@ def test_motion_is_heeded_only_where_a_still_view_is_in_doubt(still, moving_std,
         mean, std = (0.6, moving_std) if known[0] else still
         return mixture([1.0], [mean], std)
 
-    habit = Behaviour.habit(views, None, None, tf.constant([True]))
-    assert habit.usual().numpy() == pytest.approx(expected)
+    distribution = BehaviourCloning.for_acting(views, None, None, tf.constant([True]))
+    assert distribution.mode().numpy() == pytest.approx(expected)

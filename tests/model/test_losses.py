@@ -3,8 +3,9 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from planetrun.model import actor_critic, losses
+from planetrun.model import losses
 from planetrun.model.rssm import Gaussian
+from planetrun.policy import actor_critic
 
 
 def gaussian(mean, std):

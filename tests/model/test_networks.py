@@ -8,9 +8,9 @@ from planetrun.config import resolve
 from planetrun.model import patches
 from planetrun.model.convolutions import ConvCodec, TransposedConv
 from planetrun.model.layers import Maker
-from planetrun.model.networks import Networks
 from planetrun.model.rssm import GRU
 from planetrun.observations import ObservationSpec
+from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 
 

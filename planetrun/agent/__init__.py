@@ -1,0 +1,1 @@
+"""The agent behind one interface, and all that needs only that interface."""

@@ -1,0 +1,176 @@
+"""PlaNet's world model and planner, with or without a critic: the agent of every preset."""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from planetrun.agent import inheritance
+from planetrun.agent.interface import (
+    Batch,
+    Gradients,
+    Losses,
+    NoPolicy,
+    Normalisation,
+    Parameters,
+    Policy,
+    Predicted,
+    Score,
+    Statistics,
+    Tensors,
+    Tracing,
+    Trained,
+    Uncertainty,
+)
+from planetrun.config.settings import Settings
+from planetrun.model import objectives
+from planetrun.policy import gradients
+from planetrun.policy.controller import Controller
+from planetrun.policy.goals import GoalSeeker
+from planetrun.policy.networks import Networks
+from planetrun.policy.uncertainty import Departure
+from planetrun.specs import NO_REWARDS, Spec
+from planetrun.variables import trainable
+
+
+class PlaNet:
+    """Follows `interface.Agent`."""
+
+    reviews: Collection[int] = (300,)  # To judge the landmarks, which lock on in about 200.
+
+    def __init__(
+        self, settings: Settings, spec: Spec, training: bool, original: "PlaNet | None" = None
+    ) -> None:
+        self._settings, self._spec = settings, spec
+        precision = settings.train.precision if training else "float32"
+        cpu = training and {x.device_type for x in tf.config.list_logical_devices()} == {"CPU"}
+        self.networks = Networks(settings, spec, precision, cpu and precision == "float32")
+        if original:  # No optimizer trains a user's planner, but acting may.
+            self.networks.planners = original.networks.planners
+        self._world = self.networks.world
+        self.state_size = self._world.features
+        self.noise_shapes: Mapping[str, tuple[int, ...]] = objectives.noise_shapes(settings, spec)
+
+    def weights(self, saved_keys: Iterable[str] | None = None) -> dict[str, Any]:
+        return self.networks.parts(saved_keys)
+
+    def normalisation(self) -> Normalisation:
+        world, vectors = self._world, self._world.vectors
+        columns = [vectors.mean.numpy(), vectors.scale.numpy()] if vectors else np.zeros((2, 0))
+        cameras = zip(self._spec.keys("image"), world.cameras, strict=True)
+        levels = {key: camera.levels() for key, camera in cameras}
+        return Normalisation(float(world.reward_scale.numpy()), columns[0], columns[1], levels)
+
+    def parameters(self) -> dict[str, Parameters]:
+        networks, critic = self.networks, self._settings.critic
+        rate = self._settings.train.learning_rate
+        groups = {"model": Parameters(trainable(self._world), rate, whiten=True)}
+        if networks.has_critic:
+            targets = networks.target_q.variables, critic.polyak
+            groups["q"] = Parameters(trainable(networks.q), critic.learning_rate, *targets)
+            groups["actor"] = Parameters(trainable(networks.actor), critic.learning_rate)
+        if networks.ensemble:
+            groups["ensemble"] = Parameters(trainable(networks.ensemble), critic.learning_rate)
+        return groups
+
+    def fit(self, sample: Mapping[str, np.ndarray], source: Trained | None) -> None:
+        self._world.fit(sample)
+        if source:
+            assert isinstance(source.agent, PlaNet)
+            inheritance.inherit(
+                source, source.agent.networks, self.networks, self._spec, self._settings
+            )
+
+    def adapt(self, statistics: Statistics) -> None:
+        world = self._world
+        world.reward_scale.assign(statistics.reward_scale)
+        if world.behaviour:
+            world.behaviour.caution.assign(statistics.logged_share)
+        if world.vectors:
+            world.vectors.widen(statistics.ranges, statistics.mean)
+        if statistics.batches:
+            world.review(statistics.batches, lambda x: [n > 0 for n in statistics.mean(x)])
+
+    def losses(self, batch: Batch, tracing: Tracing) -> Losses:
+        def on_device(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+            bound = functools.partial(function, self.networks, self._settings, *fixed)
+            return tracing.compile(lambda *arguments: bound(*arguments))
+
+        weights = objectives.row_weights(batch, self._settings)
+        first, loss = on_device(gradients.joint, self._spec)(batch, weights, tracing.unroll)
+        metrics = dict(loss.metrics)
+        if self.networks.has_critic:
+            replicas = tf.distribute.get_replica_context().num_replicas_in_sync
+            metrics["critic/temperature"] = tf.exp(self.networks.actor.log_temperature) / replicas
+
+        def in_turn() -> Iterator[Gradients]:
+            # The model's come last, so that the critic's updates can run beside its backward pass.
+            of_model = {"model": first.pop("model")}
+            yield first
+            if self.networks.has_critic:
+                yield from self._further_for_the_critic(batch, weights, loss, on_device)
+            yield of_model
+
+        return Losses(metrics, loss.by_window, in_turn())
+
+    def _further_for_the_critic(
+        self,
+        batch: Batch,
+        weights: objectives.Weights,
+        loss: objectives.ModelLoss,
+        on_device: Callable[..., Any],
+    ) -> Iterator[Gradients]:
+        counts = self._settings.critic
+        latent, action = batch["noise"]["latent"], batch["noise"]["action"]
+        for i in range(1, counts.updates):
+            arguments = batch, weights, loss.features, action[:, i], loss.distribution
+            yield on_device(gradients.replay_critic)(*arguments)
+        starts, weight = gradients.rollout_starts(
+            self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
+        )
+        for i in range(counts.imagined_updates):
+            first = counts.updates + 2 * i
+            draws = latent[:, 1 + i], action[:, first], action[:, first + 1]
+            found, starts, weight = on_device(gradients.imagined_critic)(
+                starts, weight, batch["bonus"][0], loss.distribution, *draws
+            )
+            yield found
+
+    def report(self, batch: Batch) -> tuple[Tensors, Tensors]:
+        weights = objectives.row_weights(batch, self._settings)
+        loss = objectives.model_loss(self._world, self._settings, self._spec, batch, weights)
+        return loss.metrics, loss.activations
+
+    def policy(self, goal: Collection[str] = (), score: Score | None = None) -> Policy:
+        world, spec = self._world, self._spec
+        if not goal:
+            if not (score or spec.reward or world.behaviour):
+                raise NoPolicy(NO_REWARDS)
+            return Controller(self.networks, self._settings, spec, score)
+        if not world.landmarks and set(goal).isdisjoint(spec.keys("vector")):
+            raise NoPolicy(
+                "This run has no landmarks, so it cannot tell how far a picture is. Train one "
+                "with model.landmarks above 0, as preset fast has it."
+            )
+        return GoalSeeker(world, self._settings, spec)
+
+    def observe(self, state: tf.Tensor, observation: Tensors, action: tf.Tensor) -> tf.Tensor:
+        rssm, leading = self._world.rssm, tf.unstack(tf.shape(action)[:2])
+        rows = {key: tf.reshape(x, [-1, *x.shape[2:]]) for key, x in observation.items()}
+        evidence = tf.reshape(self._world.see(rows).evidence, [*leading, rssm.evidence_size])
+        noise = tf.zeros([*leading, rssm.sizes[1]])
+        return rssm.observe(evidence, action, noise, state=rssm.split(state))[0].features
+
+    def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return self._world.rssm.imagine(self._world.rssm.split(state), action).features
+
+    def predict(self, state: tf.Tensor) -> Predicted:
+        world = self._world
+        reward, terminal = world.outcome(state)
+        return Predicted(world.decode(state), reward * world.reward_scale, tf.sigmoid(terminal))
+
+    def uncertainty(self, sample: Mapping[str, np.ndarray]) -> Uncertainty | None:
+        can_tell = self.networks.ensemble or self._world.behaviour
+        return Departure(self._world, self.networks.ensemble, sample) if can_tell else None

@@ -1,0 +1,89 @@
+"""An agent's world model on NumPy arrays."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from planetrun.agent.interface import Agent, Normalisation, Tensors
+from planetrun.specs import Spec
+
+# Rows that go through a codec at once, which bounds the memory that long episodes need.
+_CHUNK = 256
+
+
+def in_stored_types(spec: Spec, observation: Tensors) -> Tensors:
+    """Rounds predicted observations as episodes store them."""
+    return {
+        key: tf.cast(tf.clip_by_value(x + 0.5, 0, 255), tf.uint8)
+        if spec.observations[key].dtype == "uint8"
+        else x
+        for key, x in observation.items()
+    }
+
+
+class Predictor:
+    """Works in the stored units, with actions in the model's. It never samples."""
+
+    def __init__(self, agent: Agent, spec: Spec) -> None:
+        self._spec, self.features, self._agent = spec, agent.state_size, agent
+        states = tf.TensorSpec([None, self.features])
+        actions = tf.TensorSpec([None, None, spec.action.size])
+        rows = {
+            key: tf.TensorSpec([None, None, *one.shape], one.dtype)
+            for key, one in spec.observations.items()
+        }
+
+        def traced(function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+            return tf.function(function, input_signature=signature, autograph=False)
+
+        self._observe = traced(agent.observe, states, rows, actions)
+        self._imagine = traced(agent.imagine, states, actions)
+        # TensorFlow drops from each graph what it does not return.
+        self._decode = traced(lambda x: in_stored_types(spec, agent.predict(x).observation), states)
+        self._outcome = traced(lambda x: agent.predict(x)[1:], states)
+
+    def observe(self, observation: Mapping[str, np.ndarray], action: np.ndarray) -> np.ndarray:
+        """Filters `[B, T, ...]` observations and the actions that led to them, into `[B, T, F]`."""
+        size, length = action.shape[:2]
+        states, steps = [np.zeros((size, 1, self.features), np.float32)], max(1, _CHUNK // size)
+        for start in range(0, length, steps):
+            part = slice(start, start + steps)
+            rows = {key: observation[key][:, part] for key in self._spec.observations}
+            states.append(self._observe(states[-1][:, -1], rows, action[:, part]).numpy())
+        return np.concatenate(states[1:], axis=1)
+
+    def imagine(self, state: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """The states `[B, T, F]` that `[B, T, A]` actions lead to, from `[B, F]`."""
+        return self._imagine(state, action).numpy()
+
+    def decode(self, state: np.ndarray) -> dict[str, np.ndarray]:
+        """The observations of `[..., F]` states, in their stored types."""
+        return _by_rows(self._decode, state)
+
+    def outcome(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The reward for entering `[..., F]` states, and the chance that they are terminal."""
+        return _by_rows(self._outcome, state)
+
+    def standardise(self, observation: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Joins the vectors of `[N]` rows into `[N, D]`, in the training data's deviations."""
+        parts = [observation[key] for key in self._spec.keys("vector")]
+        if not parts:
+            return np.zeros((len(observation[self._spec.keys("image")[0]]), 0), np.float32)
+        joined = np.hstack([part.reshape(len(part), -1) for part in parts])
+        _, mean, scale, _ = self._normalisation
+        return (joined - mean) / np.where(scale > 0, scale, np.inf)
+
+    @functools.cached_property
+    def _normalisation(self) -> Normalisation:
+        return self._agent.normalisation()
+
+
+def _by_rows(function: Callable[..., Any], states: np.ndarray) -> Any:
+    flat, leading = states.reshape(-1, states.shape[-1]), states.shape[:-1]
+    outputs = [function(flat[start : start + _CHUNK]) for start in range(0, len(flat), _CHUNK)]
+    return tf.nest.map_structure(
+        lambda *parts: np.concatenate(parts).reshape((*leading, *parts[0].shape[1:])), *outputs
+    )

@@ -1,0 +1,84 @@
+"""Runs a policy: one decision as one graph, on NumPy arrays."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from planetrun.agent.interface import Policy, Tensors
+from planetrun.specs import Spec
+
+
+class Runner:
+    """A policy as `data.rollout` defines one, for any number of envs at once.
+
+    Args:
+        goal: Stored observations by key, the same for every env. The values may be changed later.
+        traced: False runs it eagerly, which a score that uses NumPy needs.
+    """
+
+    def __init__(
+        self,
+        policy: Policy,
+        spec: Spec,
+        goal: Mapping[str, np.ndarray] | None = None,
+        traced: bool = True,
+        xla: bool = False,
+    ) -> None:
+        spec.action.require_bounds()
+        self.policy, self.action_spec, self.goal = policy, spec.action, dict(goal or {})
+        self._observations, self._traced, self._xla = spec.observations, traced, xla
+        self._carried = [name for name in self.initial_state(1) if name != "action"]
+
+    def initial_state(self, envs: int) -> Tensors:
+        """The policy's, with the last action and the number of decisions so far."""
+        blank = {"action": tf.zeros([envs, self.action_spec.size])}
+        return self.policy.initial_state(envs) | blank | {"time": tf.zeros([envs], tf.int32)}
+
+    def decide(self, observation: Tensors, state: Tensors, goal: Tensors) -> Tensors:
+        """The next state, whose "action" is what to do."""
+        noise = self.policy.noise(state["time"][0])
+        action, changed = self.policy.act(observation, state, noise, goal)
+        return state | changed | {"action": action, "time": state["time"] + 1}
+
+    def __call__(
+        self,
+        observation: Mapping[str, np.ndarray],
+        previous: np.ndarray,
+        memory: Sequence[Any] | None,
+    ) -> tuple[np.ndarray, Sequence[Any]]:
+        if memory is None:
+            first = self.initial_state(len(previous))
+            memory = [first[name] for name in self._carried]
+        goal = (np.stack([value] * len(previous)) for value in self.goal.values())
+        inputs = (*(observation[key] for key in self._observations), *goal, previous, *memory)
+        action, *memory = self._decide_flat(*map(tf.convert_to_tensor, inputs))
+        return action.numpy(), memory
+
+    def belief(self, memory: Sequence[Any]) -> np.ndarray:
+        """The model's states `[envs, F]`, from what a call returned."""
+        return np.asarray(memory[self._carried.index("belief")])
+
+    @functools.cached_property
+    def _decide_flat(self) -> Callable[..., Sequence[tf.Tensor]]:
+        """`decide` on bare tensors. Matching nested ones to a trace costs more than a policy."""
+        names = ["action", *self._carried]
+
+        def flat(*inputs: tf.Tensor) -> Sequence[tf.Tensor]:
+            rest = iter(inputs)
+            observation, goal, state = (
+                {key: next(rest) for key in keys} for keys in (self._observations, self.goal, names)
+            )
+            following = self.decide(observation, state, goal)
+            return [following[name] for name in names]
+
+        if not self._traced:
+            return flat
+        observed = [self._observations[key] for key in (*self._observations, *self.goal)]
+        first = self.initial_state(1)
+        return tf.function(flat, autograph=False, jit_compile=self._xla).get_concrete_function(
+            *(tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in observed),
+            *(tf.TensorSpec([None, *first[name].shape[1:]], first[name].dtype) for name in names),
+        )

@@ -1,1 +1,0 @@
-"""Chooses actions: planners, objectives and the agent."""

@@ -1,0 +1,1 @@
+"""Scores and shows trained runs: visualize, judge, compare, sweep and their reports."""

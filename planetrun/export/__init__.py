@@ -1,0 +1,1 @@
+"""Writes an agent in forms that run without planetrun."""

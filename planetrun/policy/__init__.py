@@ -1,0 +1,1 @@
+"""What acts: the actor and critic, the planner, and seeking goals."""
