@@ -116,18 +116,19 @@ class Catalog:
     def _store_of(self, name: str) -> Store:
         return self.stores[int(name.partition("/")[0])]
 
-    def _arranged(self, name: str, info: EpisodeInfo) -> EpisodeInfo:
+    def _in_order(self, name: str, arrays: Episode) -> Episode:
         self._matching = self._matching or Matching(self.stores)
+        return self._matching.arranged(self._store_of(name), arrays)
+
+    def _arranged(self, name: str, info: EpisodeInfo) -> EpisodeInfo:
         ends = {"action": np.array([info.action_low, info.action_high])}
-        low, high = self._matching.arranged(self._store_of(name), ends)["action"]
+        low, high = self._in_order(name, ends)["action"]
         return info._replace(action_low=low, action_high=high)
 
     def _converted(self, name: str, arrays: Episode) -> Episode:
         """An episode's arrays in the order and the units of the spec."""
-        assert self._spec and self._matching
-        store = self._store_of(name)
-        arrays = self._matching.arranged(store, arrays)
-        if store in self._normalised:
+        arrays = self._in_order(name, arrays)
+        if self._spec and self._store_of(name) in self._normalised:
             action = self._spec.action
             arrays["action"] = action.clip(action.stretch(arrays["action"]))
         return arrays

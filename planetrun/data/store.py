@@ -139,12 +139,17 @@ class Store:
                 f"{advice} train accepts several --data directories."
             )
 
+    def require_own_names(self) -> None:
+        """Refuses a folder that holds the user's files under the names of a store's hidden ones."""
+        self._lock()
+        if not self._record.exists() and not any(map(_NAME.fullmatch, self.names())):
+            folders.require_free([self.path / ".next"], "--out")
+
     def create(self, record: Record, advice: str = "Use another --out.") -> None:
         """Makes the directory and adds to its record what that lacks. The rest must match."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock():
-            if not self._record.exists() and not any(map(_NAME.fullmatch, self.names())):
-                folders.require_free([self.path / ".next"], "--out")
+            self.require_own_names()
             if record.env and record.spec:
                 self.check_accepts(record.env, record.spec, advice)
             held = self.record()

@@ -131,6 +131,7 @@ class Staging:
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """Keeps other imports from changing the store, and waits for one that is doing so."""
+        self._store.require_own_names()  # Before the lock leaves its file there.
         lock = self._store.path / ".import.lock"
         busy = PlanetrunError(
             f"Another import is adding to {lock.parent}. Repeat this one after it."
