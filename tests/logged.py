@@ -1,11 +1,12 @@
 """True episodes, ways to write them down, and checks of what importing them gives."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 import h5py
 import numpy as np
-from support import cli, episodes, refused
+from support import cli, episodes, refused, snapshot
 
 
 class Run(NamedTuple):
@@ -130,3 +131,55 @@ def assert_runs(found, runs, key="state", terminal=(), rewards=True, others=()):
 def standing_in(runs):
     """Terminal episodes whose last observation is the one before it."""
     return [run._replace(state=np.vstack([run.before, run.before[-1]])) for run in runs]
+
+
+def random_episode(seed=0, steps=6):
+    rng = np.random.default_rng(seed)
+    episode = {
+        "image": rng.integers(256, size=(steps + 1, 16, 16, 3), dtype=np.uint8),
+        # Eighths, which float16 holds exactly.
+        "action": rng.integers(-8, 9, (steps + 1, 2)).astype(np.float32) / 8,
+        "reward": rng.integers(1, 9, steps + 1).astype(np.float32) / 8,
+        "is_terminal": np.arange(steps + 1) == steps,
+    }
+    episode["action"][0] = episode["reward"][0] = 0
+    return episode
+
+
+def load_twice(tmp_path, *flags):
+    """Imports `source` twice, checking that it stays untouched and that nothing is added again."""
+    before, command = (
+        snapshot(tmp_path / "source"),
+        ("import", tmp_path / "source", "--out", tmp_path / "out", *flags),
+    )
+    result = cli(*command)
+    stored = snapshot(tmp_path / "out")
+    assert "Added 0 episodes" in cli(*command).stderr
+    assert snapshot(tmp_path / "source") == before and snapshot(tmp_path / "out") == stored
+    return episodes(tmp_path / "out"), result.stderr
+
+
+def assert_episodes(found, expected):
+    np.testing.assert_equal(found, expected)
+    assert all(
+        f[key].dtype == e[key].dtype for f, e in zip(found, expected, strict=True) for key in e
+    )
+
+
+def write_csv(path, **columns):
+    path.parent.mkdir(exist_ok=True)
+    rows = np.column_stack(list(columns.values()))
+    np.savetxt(path, rows, "%.17g", ",", header=",".join(columns), comments="")
+    return path
+
+
+def named_columns(run, order, key="action_{}"):
+    named = {key.format(name): run.action[:, "xyz".index(name)] for name in order}
+    return {f"q{i}": run.before[:, i] for i in range(3)} | named
+
+
+def advised(message, flag):
+    """The flags of one kind that a message gives."""
+    found = re.findall(rf"{flag} ('[^']*'|\S+=\S*[^\s.,])", message)
+    assert found, message
+    return [part for value in found for part in (flag, *shlex.split(value))]

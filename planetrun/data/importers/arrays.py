@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from planetrun.data.episode import BadEpisode
+from planetrun.data.importers import names
 from planetrun.data.importers.reader import Array
 
 BLOCK_BYTES = 2**24  # What is read at once.
@@ -46,6 +47,11 @@ def take(where: object, array: Array, start: int, stop: int) -> np.ndarray:
         raise BadEpisode(where, f"it is truncated or unreadable ({error}).") from None
 
 
+def take_flat(where: object, array: Array, start: int, stop: int) -> np.ndarray:
+    """Those rows as `[rows, values]`."""
+    return take(where, array, start, stop).reshape(stop - start, -1)
+
+
 def blocks(where: object, array: Array, start: int, stop: int) -> Iterator[np.ndarray]:
     step = rows_in_block(array)
     for row in range(start, stop, step):
@@ -61,6 +67,19 @@ def column(where: object, array: Array) -> np.ndarray:
     if not array.shape or size_of(array) > 16 * SMALL_BYTES:
         raise BadEpisode(where, f"an array of shape {list(array.shape)} cannot be a column.")
     return take(where, array, 0, array.shape[0]).ravel()
+
+
+def flags(where: object, name: str, array: Array) -> np.ndarray:
+    """A column of flags as bool `[rows]`. Its name says whether zero or nonzero sets a flag."""
+    if not array.shape or width(array) != 1 or not is_numeric(array):
+        raise BadEpisode(
+            where, f"'{name}' must hold one flag a row, but has shape {list(array.shape)}."
+        )
+    values = column(where, array)
+    if not np.isfinite(values).all():
+        row = np.isfinite(values).argmin()
+        raise BadEpisode(where, f"'{name}' holds NaN or infinity in row {row}.")
+    return (values != 0) != (names.plain(name) in names.INVERTED)
 
 
 def in_memory(where: object, array: Array) -> Array:

@@ -11,10 +11,14 @@ from typing import NamedTuple
 from absl import logging
 
 from planetrun.data import catalog
-from planetrun.data.importers import checks, conversion, frames, repeats, sources, staging, traces
-from planetrun.data.importers.held import Held, Holdings
+from planetrun.data.importers import frames, pipeline
+from planetrun.data.importers.check import consistency, digests, duplicates
+from planetrun.data.importers.check.held import Held, Holdings
+from planetrun.data.importers.check.staged import Staged
 from planetrun.data.importers.options import Options
-from planetrun.data.importers.staging import Staged, Staging
+from planetrun.data.importers.read import sources
+from planetrun.data.importers.write import staging
+from planetrun.data.importers.write.staging import Staging
 from planetrun.data.store import Record, Store
 from planetrun.errors import PlanetrunError
 from planetrun.progress import Progress
@@ -50,14 +54,14 @@ def import_episodes(
     kinds = options.resample
     if options.fps and not kinds:
         again = sources.find(paths, out, options, [])  # A reader reads its files once.
-        kinds = conversion.Converter(options, sizes, record, out).survey(again)
-    converter, by_source = conversion.Converter(options, sizes, record, out), _BySource()
+        kinds = pipeline.Converter(options, sizes, record, out).survey(again)
+    converter, by_source = pipeline.Converter(options, sizes, record, out), _BySource()
     with Staging(store, _command(paths, options), [x.identity for x in held], dry_run) as stage:
         first = kept[0].info if kept else None
         with Progress("import", 100, "percent") as progress:
             for source, new in converter.convert(found, kinds, stage, progress, notes):
                 first = first or new[0].info
-                conversion.check_matches([new[0].info], first)
+                consistency.check_matches([new[0].info], first)
                 by_source[str(source.path)] = new
         staged = [episode for episodes in by_source.values() for episode in episodes]
         _report(converter, staged, paths, notes)
@@ -79,39 +83,41 @@ def import_episodes(
 
 def _kept(held: Sequence[Held], found: Sequence[sources.Source], options: Options) -> list[Held]:
     """The episodes that this import does not read anew."""
-    origins = [conversion.origin_of(source, options) for source in found]
+    origins = [pipeline.origin_of(source, options) for source in found]
     versions = {origin.version for origin in origins}
-    return [x for x in held if not repeats.is_reread(x, versions, origins[0].reading)]
+    return [x for x in held if not duplicates.is_reread(x, versions, origins[0].reading)]
 
 
-def _staying(held: Sequence[Held], changes: staging.Changes) -> list[Held]:
+def _staying(held: Sequence[Held], changes: duplicates.Changes) -> list[Held]:
     gone = {*changes.reread, *changes.outgrown}
     return [episode for episode in held if episode not in gone]
 
 
 def _settle(
     by_source: _BySource, held: Sequence[Held], options: Options, out: Path
-) -> staging.Changes:
+) -> duplicates.Changes:
     """Says how the store is to change, and checks what it would then hold."""
     staged = [episode for episodes in by_source.values() for episode in episodes]
-    changes = repeats.changes(staged, held, out)
+    changes = duplicates.changes(staged, held, out)
     staying, infos = _staying(held, changes), [episode.info for episode in staged]
-    conversion.check_matches(infos, staying[0].info if staying else infos[0])
+    consistency.check_matches(infos, staying[0].info if staying else infos[0])
     alike = [episode for episode in staying if episode.info.columns == infos[0].columns]
     files = {episode.file for _, episode in changes.new}
     if any(episode.action is None for episode in staged):
-        checks.check_choices([x.info for x in alike] + infos, told=options.actions == "discrete")
+        consistency.check_choices(
+            [x.info for x in alike] + infos, told=options.actions == "discrete"
+        )
     if not options.same_units:
         adding = {k: found for k, found in by_source.items() if any(x.file in files for x in found)}
-        checks.check_units(adding, alike, out)
+        consistency.check_units(adding, alike, out)
     return changes
 
 
 def _record(
     staged: list[Staged],
     held: Sequence[Held],
-    changes: staging.Changes,
-    converter: conversion.Converter,
+    changes: duplicates.Changes,
+    converter: pipeline.Converter,
 ) -> Record:
     actions, spec = {episode.action for episode in staged}, None
     if len(actions) == 1 and (action := actions.pop()):
@@ -128,11 +134,11 @@ def _command(paths: Sequence[Path], options: Options) -> str:
         with contextlib.suppress(OSError, TypeError):
             code = Path(inspect.getfile(module)).read_bytes().hex()
     version = importlib.metadata.version("planetrun")
-    return traces.fingerprint([path.resolve() for path in paths], options, code, version)
+    return digests.fingerprint([path.resolve() for path in paths], options, code, version)
 
 
 def _report(
-    converter: conversion.Converter, staged: list[Staged], paths: Sequence[Path], notes: list[str]
+    converter: pipeline.Converter, staged: list[Staged], paths: Sequence[Path], notes: list[str]
 ) -> None:
     rejected = converter.rejected
     faults = list(dict.fromkeys(map(str, rejected)))

@@ -13,7 +13,6 @@ from planetrun.data.importers import arrays
 from planetrun.data.importers.reader import Array
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"II*\0", b"MM\0*")
-_LARGEST_KEPT = 256  # Pixels a side. A larger frame is shrunk unless --image-size says otherwise.
 Size = tuple[int, int]
 
 
@@ -89,12 +88,8 @@ class Sizes:
         self._wanted, self._stored = wanted, stored
 
     def of(self, key: str, size: Size) -> Size:
-        longer = max(size)
-        if self._wanted:
-            scale = min(1, self._wanted / longer)
-            return max(4, round(size[0] * scale)), max(4, round(size[1] * scale))
-        kept = key in self._stored and self._stored[key].shape[:2] == size
-        return size if kept or longer <= _LARGEST_KEPT else images.fit(*size)
+        kept = not self._wanted and key in self._stored and self._stored[key].shape[:2] == size
+        return size if kept else images.stored_size(*size, self._wanted)
 
 
 def shape_of(array: Array) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ import numpy as np
 from planetrun.data import outcomes
 from planetrun.data.episode import Header
 from planetrun.data.importers import names
-from planetrun.data.importers.roles import Table
-from planetrun.data.importers.staging import Staged
+from planetrun.data.importers.check.staged import Staged
+from planetrun.data.importers.roles.table import Table
 
 _ALIGNMENTS = {
     "before": "a row's action and reward led to its observation",
@@ -40,7 +40,7 @@ class Summary:
         roles = {}
         for key, field in table.observations.items():
             roles[field.theirs] = "image" if table.is_image(key) else "vector", key
-        for key, field in table.following.items():
+        for key, field in table.next_observations.items():
             roles[field.theirs] = f"the next '{key}'", ""
         roles |= {field.theirs: (key, key) for key, field in table.steps.items()}
         roles |= {field.theirs: (_FLAGS[key], "") for key, field in table.flags.items()}

@@ -1,0 +1,1 @@
+"""Step 3: cuts a `Table` into episodes, in planetrun's alignment and at one rate."""
