@@ -50,6 +50,8 @@ def whole(episode: Episode) -> np.ndarray:
 def _checksums(parts: list[np.ndarray]) -> np.ndarray:
     sums = [0] * len(parts[0])
     for part in parts:
-        rows = np.ascontiguousarray(part).reshape(len(part), -1)
-        sums = [zlib.crc32(row.data, before) for row, before in zip(rows, sums, strict=True)]
+        if part.size:
+            # As one `bytes` a row, since taking a view of each row costs more than its checksum.
+            rows = np.ascontiguousarray(part).reshape(-1).view(f"V{part[0].nbytes}").tolist()
+            sums = list(map(zlib.crc32, rows, sums))
     return np.array(sums, np.uint32)

@@ -11,6 +11,7 @@ _JUMP = 10  # How many usual steps make a jump.
 _RESIDUAL = 20  # How many usual errors of the fitted dynamics do.
 _EVIDENCE = 5.0  # The least -log of the chance that steps would line up as they do.
 _SAMPLE_ROWS, _MOST_INPUTS = 20_000, 512
+_CACHED_VALUES = 2**15  # Measured at once, so that the many passes over them stay in the cache.
 
 
 class Motion:
@@ -32,7 +33,7 @@ class Motion:
         self._parts = [table.observations[key].array for key in keys[: 1 if pictures else None]]
         rows = table.observation_rows
         action = table.steps["action"]
-        self._action = action.array if action.rows >= rows - 1 else None
+        self._action = action.array if action.rows >= rows - 1 and not pictures else None
         # In usual steps: of a column that moved little, the middle one and the one that moved most.
         self._slow, self._typical, self._largest = np.zeros((3, max(0, rows - 1)), np.float32)
         # In usual errors: what a quarter of the columns reach, and their mean.
@@ -44,7 +45,8 @@ class Motion:
                 self._measure(rows)
 
     def _measure(self, rows: int) -> None:
-        sample = np.concatenate(list(self._blocks(min(rows, self._sample_rows()))))
+        first = self._blocks(min(rows, self._sample_rows()))
+        sample, sample_actions = map(np.concatenate, zip(*first, strict=True))
         usual = np.quantile(self._steps(sample), 0.75, axis=0)
         moving = usual > 0
         if not moving.any():
@@ -52,10 +54,10 @@ class Motion:
         shuffled = sample[np.random.default_rng(0).permutation(len(sample))]
         ratio = (usual / np.quantile(self._steps(shuffled), 0.75, axis=0))[moving]
         self.smooth, self.erratic = bool(ratio.min() < 0.5), bool(ratio.min() > 0.8)
-        errors = None if self._pictures else self._fit(sample, moving, usual[moving])
-        done, last = 0, sample[:0]
-        for block in self._blocks(rows):
-            block, last = np.concatenate([last, block]), block[-1:]
+        errors = self._fit(sample, sample_actions, moving, usual[moving])
+        done, block, actions = 0, sample[:0], sample_actions[:0]
+        for new, new_actions in self._blocks(rows):
+            block, actions = np.vstack([block[-1:], new]), np.vstack([actions[-1:], new_actions])
             steps = self._steps(block)[:, moving] / usual[moving]
             here, ranked = slice(done, done + len(steps)), np.sort(steps, axis=1)
             self._typical[here] = ranked[:, (ranked.shape[1] - 1) // 2]
@@ -65,30 +67,24 @@ class Motion:
                 away = np.abs(block - sample[0])[:, moving] / usual[moving]
                 self._away[done : done + len(block)] = away.mean(axis=1)
             if errors and len(steps):
-                missed = np.sort(errors(block, done), axis=1)
+                missed = np.sort(errors(block, actions, steps), axis=1)
                 self._residual[here] = missed[:, 3 * (missed.shape[1] - 1) // 4]
                 self._error[here] = missed.mean(axis=1)
             done += len(steps)
 
     def _fit(
-        self, sample: np.ndarray, moving: np.ndarray, usual: np.ndarray
-    ) -> Callable[[np.ndarray, int], np.ndarray] | None:
-        """Gives the errors of predicting each step of a block that starts at some row."""
-        action = self._action
-        if action is None or sample.shape[1] + 2 * arrays.width(action) > min(
-            _MOST_INPUTS, len(sample) / 3
-        ):
+        self, sample: np.ndarray, actions: np.ndarray, moving: np.ndarray, usual: np.ndarray
+    ) -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None:
+        """Gives a function of a block, its actions and its steps: the errors of predicting them."""
+        most = min(_MOST_INPUTS, len(sample) / 3)
+        if self._action is None or sample.shape[1] + 2 * actions.shape[1] > most:
             return None
 
-        def inputs(block: np.ndarray, row: int) -> np.ndarray:
-            acted = arrays.take_flat(
-                self._where, action, row, min(row + len(block), action.shape[0])
-            )
-            acted = np.nan_to_num(np.vstack([acted, acted[-1:]])[: len(block)], False, 0, 0, 0)
+        def inputs(block: np.ndarray, actions: np.ndarray) -> np.ndarray:
             # Both rows' actions, since the alignment may not be known.
-            return np.hstack([block[:-1], acted[:-1], acted[1:], np.ones_like(block[1:, :1])])
+            return np.hstack([block[:-1], actions[:-1], actions[1:], np.ones_like(block[1:, :1])])
 
-        given, change = inputs(sample, 0), np.diff(sample[:, moving], axis=0)
+        given, change = inputs(sample, actions), np.diff(sample[:, moving], axis=0)
         size = np.abs(given).mean(axis=0) + 1e-12
         badness = (np.abs(change) / usual).max(axis=1)
         for _ in range(3):  # Each fit leaves out the worst tenth, which holds the resets.
@@ -98,10 +94,10 @@ class Motion:
             scale = np.maximum(np.quantile(error, 0.75, axis=0), usual / 30)
             badness = (error / scale).mean(axis=1)
 
-        def errors(block: np.ndarray, row: int) -> np.ndarray:
-            step = np.diff(block[:, moving], axis=0)
-            error = np.abs(step - inputs(block, row) @ weights)
-            wrapped = (self._steps(block)[:, moving] < 2 * usual) & (np.abs(step) > 5 * usual)
+        def errors(block: np.ndarray, actions: np.ndarray, steps: np.ndarray) -> np.ndarray:
+            change = np.diff(block[:, moving], axis=0)
+            error = np.abs(change - inputs(block, actions) @ weights)
+            wrapped = (steps < 2) & (np.abs(change) > 5 * usual)
             return np.where(wrapped, 0, error / scale)
 
         return errors
@@ -112,13 +108,26 @@ class Motion:
     def _block_rows(self) -> int:
         return max(1, arrays.BLOCK_BYTES // (8 * sum(map(arrays.width, self._parts))))
 
-    def _blocks(self, rows: int) -> Iterator[np.ndarray]:
+    def _blocks(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Observations and actions as `[rows, values]`, with zeros for what is not finite."""
         for start in range(0, rows, self._block_rows()):
             stop = min(rows, start + self._block_rows())
             flat = [arrays.take_flat(self._where, part, start, stop) for part in self._parts]
             if self._pictures:
                 flat = [part[:, :: part.shape[1] // 1024 | 1] for part in flat]
-            yield np.nan_to_num(np.hstack(flat, dtype=np.float64), posinf=0, neginf=0)
+            actions = self._actions(start, stop)
+            size = max(1, _CACHED_VALUES // sum(part.shape[1] for part in flat))
+            for row in range(0, stop - start, size):
+                block = np.hstack([part[row : row + size] for part in flat], dtype=np.float64)
+                yield np.where(np.isfinite(block), block, 0), actions[row : row + size]
+
+    def _actions(self, start: int, stop: int) -> np.ndarray:
+        """The last action stands in for that of a final observation."""
+        if self._action is None:
+            return np.zeros((stop - start, 0))
+        count = self._action.shape[0]
+        rows = arrays.take_flat(self._where, self._action, min(start, count - 1), min(stop, count))
+        return np.nan_to_num(np.vstack([rows, rows[-1:]])[: stop - start], False, 0, 0, 0)
 
     def _steps(self, rows: np.ndarray) -> np.ndarray:
         step = np.abs(rows[1:] - rows[:-1])
@@ -126,7 +135,8 @@ class Motion:
             return step.mean(axis=1, keepdims=True)
         # An angle that wraps, a quaternion that changes sign and a bounce are no jumps.
         flipped = np.abs(rows[1:] + rows[:-1])
-        return np.minimum.reduce([step, flipped, np.abs(step - 2 * np.pi), np.abs(step - 360)])
+        wrapped = np.minimum(np.abs(step - 2 * np.pi), np.abs(step - 360))
+        return np.minimum(np.minimum(step, flipped), wrapped)
 
     def jumps(self) -> np.ndarray:
         """The rows that many columns leap to, between ordinary steps."""

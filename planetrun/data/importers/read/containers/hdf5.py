@@ -22,16 +22,17 @@ def open_arrays(path: Path, stack: contextlib.ExitStack) -> Opened:
         importlib.import_module("hdf5plugin")  # Gives h5py Blosc, Zstandard and LZ4.
     file = stack.enter_context(h5py.File(path, "r", locking=False))
     found: dict[str, Array] = {}
+    # An open dataset keeps a cache of chunks, which thousands of groups would add up.
+    opened = functools.lru_cache(maxsize=4)(file.__getitem__)
 
     def view(key: str, dataset: Any) -> Array:
-        # An open dataset keeps a cache of chunks, which thousands of groups would add up.
         if not dataset.shape:
             numeric = dataset.shape is not None and arrays.is_numeric(dataset)
             return np.asarray(dataset if numeric else "")
         return arrays.View(dataset.shape, dataset.dtype, functools.partial(read, key))
 
     def read(key: str, start: int, stop: int) -> np.ndarray:
-        dataset = file[key]
+        dataset = opened(key)
         try:
             return dataset[start:stop]
         except OSError:
