@@ -25,8 +25,6 @@ def assign(log: Log, options: Options, counters: dict[str, bool]) -> Table:
     usable = _usable(log, given, table)
     ours = {key: given[key] for key in given if key in usable}
     ours |= _by_name([key for key in usable if key not in ours], set(ours.values()), log, usable)
-    for key in usable.keys() - ours.keys():
-        table.left_out[key] = "not an observation"
     fields = _join(log, ours, usable, given, chosen)
     if "action" not in fields:
         raise BadEpisode(
@@ -183,6 +181,7 @@ def _place(key: str, field: Field, table: Table, log: Log, declared: bool) -> No
     width = arrays.width(field.array)
     known = declared or log.action is not None  # A source with spaces says what is observed.
     record = names.is_record(field.theirs, width) or names.is_other_action(field.theirs)
+    numbering = width == 1 and not known and names.is_identifier(key)
     if key in ("action", "reward"):
         table.steps[key] = field
     elif key in names.FLAGS and (not log.verbatim or key != names.DONE):
@@ -191,11 +190,8 @@ def _place(key: str, field: Field, table: Table, log: Log, declared: bool) -> No
         table.left_out[field.theirs] = "not an observation"
     elif key in names.LENGTHS and field.rows < _most_rows(log):
         table.lengths = field
-    elif not log.verbatim and (key == "episode" or (not known and names.is_identifier(key))):
-        if width == 1 or key == "episode":
-            table.identifiers[key] = field
-        else:
-            table.observations[key] = field
+    elif not log.verbatim and (key == "episode" or numbering):
+        table.identifiers[key] = field
     elif key.startswith("log_") and declared:
         table.records[key] = field
     elif (mark := _mark(key, field, table, known)) is not None:

@@ -48,8 +48,6 @@ def runs_like_one(values: np.ndarray, actions: np.ndarray) -> bool:
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:
     rows = min(len(a), len(b))
-    if rows < 2:
-        return 0.0
     a, b = a[:rows] - a[:rows].mean(), b[:rows] - b[:rows].mean()
     return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300))
 

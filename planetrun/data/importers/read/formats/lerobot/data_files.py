@@ -48,8 +48,6 @@ def survey(root: Path, faults: list[BadEpisode]) -> list[Part]:
 def split(path: Path, table: Mapping[str, Array]) -> Iterator[tuple[int, np.ndarray]]:
     """Each `episode_index` of a file, with its rows in order."""
     indices, steps = (columns.numbers(path, table, key) for key in ("episode_index", "frame_index"))
-    if indices is None and table and (named := _named(path)) is not None:
-        indices = np.full(next(iter(table.values())).shape[0], named)
     if indices is None or not np.isfinite(indices).all():
         raise BadEpisode(path, "it has no 'episode_index' that numbers each of its rows.")
     order = np.lexsort((indices,) if steps is None else (steps, indices))
