@@ -4,10 +4,12 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import robot_logs
 from logged import assert_film, film, load, simulate, stopped
-from support import save
+from support import cli, episodes, save
 
 from planetrun import images
 
@@ -69,3 +71,20 @@ def test_an_absurd_size_is_refused_unread(tmp_path, shape):
         file.create_dataset("obs", shape, np.float32, chunks=(1, 3))
         file.create_dataset("action", (shape[0] - 1, 2), np.float32, chunks=(1, 2))
     assert f"'obs' has shape {list(shape)}" in stopped(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("fault", ["size", "cut off"])
+def test_a_bad_image_file_is_named_by_its_row(tmp_path, fault):
+    files = [bytes(robot_logs.encoded(frame, "PNG")) for frame in film(4)]
+    files[2] = (
+        bytes(robot_logs.encoded(film(1, 16)[0], "PNG")) if fault == "size" else files[2][:50]
+    )
+    pq.write_table(pa.table({"obs": files, "action": [0.5] * 4}), path := tmp_path / "a.parquet")
+    assert "row 2 of 'obs' is a bad image" in stopped(path, "--alignment", "before")
+
+
+def test_frames_keep_the_size_that_the_store_has(tmp_path):
+    for name, flags in (("a", ("--image-size", 300)), ("b", ())):
+        frames = film(3, 20, 300, channel=len(flags))
+        cli("import", filmed(tmp_path / name, frames), "--out", tmp_path / "out", *flags)
+    assert [x["image"].shape for x in episodes(tmp_path / "out")] == [(3, 20, 300, 3)] * 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from logged import advised, follow, load, simulate, stopped
+from logged import advised, follow, load, simulate, stopped, write_hdf5
 from support import cli, episodes, refused, save
 
 RUNS = simulate(20, 24)
@@ -70,3 +70,15 @@ def test_whole_numbers_that_may_be_quantities_are_asked_about(tmp_path, dtype, v
     assert "--actions discrete" in stopped(path)
     (found,), _ = follow(path, ["--actions continuous"])
     assert found["action"].dtype == np.float32 and found["action"][1:, 0].tolist() == [*action]
+
+
+def test_other_units_within_one_file_stop_the_import(tmp_path):
+    logs = {"a": scaled(RUNS[0], 1), "b": scaled(RUNS[1], 1000)}
+    merged = {f"{name}/{key}": x for name, log in logs.items() for key, x in log.items()}
+    assert "Save the two kinds apart" in stopped(write_hdf5(tmp_path / "a.h5", merged))
+
+
+@pytest.mark.parametrize(("step", "cause"), [(0.5, "holds fractions"), (10**6, "too many")])
+def test_actions_that_cannot_be_discrete(tmp_path, step, cause):
+    path = save(tmp_path, "a", {"obs": RUNS[0].state, "action": step * np.arange(20)})
+    assert cause in stopped(path, "--actions", "discrete")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from logged import assert_runs, cut, film, flat, load, numbers, out_of, simulate
+from logged import assert_runs, cut, film, flat, load, numbers, out_of, simulate, write_hdf5
 from support import cli, episodes, refused, save, snapshot
 
 from planetrun.cli import main
@@ -186,3 +186,12 @@ def test_the_second_of_two_imports_at_once_is_checked(tmp_path, monkeypatch, cha
     monkeypatch.setattr(Staging, "turn", overtaken)
     assert cause in refused("import", save(tmp_path, "a", LOG | change), "--out", out, *AFTER)
     assert_runs(episodes(out), cut(other))
+
+
+def test_flags_that_give_nothing_for_a_stored_episode_stop_the_import(tmp_path):
+    logs = {f"trial_{n}/{k}": x for n, run in enumerate(RUNS) for k, x in flat([run]).items()}
+    logs["trial_1/actions"][0] = np.nan  # Only a placeholder, if actions come before.
+    load(path := write_hdf5(tmp_path / "a.h5", logs), *BEFORE)
+    before = snapshot(out_of(path))
+    assert "give nothing in its place" in refused("import", path, "--out", out_of(path), *AFTER)
+    assert snapshot(out_of(path)) == before

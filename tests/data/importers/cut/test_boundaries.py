@@ -16,6 +16,8 @@ from logged import (
 )
 from support import save
 
+from planetrun.data.importers import arrays
+
 AFTER = ("--alignment", "after")
 RUNS, EVEN = simulate(), simulate(20, 20, 20)
 
@@ -128,3 +130,61 @@ def test_one_bad_group_does_not_cost_the_others(tmp_path, fault):
     found, output = load(write_hdf5(tmp_path / "a.h5", log))
     assert_runs(found, runs[1:])
     assert "Leaving out" in output and "(trial_0)" in output and "1 were left out" in output
+
+
+@pytest.mark.parametrize(("alignment", "place"), [("before", 0), ("after", 14)])
+def test_a_reward_for_each_observation_needs_the_alignment(tmp_path, alignment, place):
+    run = RUNS[0]
+    log = {"obs": run.state, "action": run.action, "reward": np.insert(run.reward, place, 9)}
+    path = save(tmp_path, "a", log | {"terminated": np.arange(15) == 14})
+    assert_runs(follow(path, [f"--alignment {alignment}"])[0], [run], terminal=[0])
+
+
+def test_a_record_of_another_length_is_left_out(tmp_path):
+    found, output = load(save(tmp_path, "a", flat(RUNS[:1]) | {"seed": [4, 5]}), *AFTER)
+    assert_runs(found, cut(RUNS[:1]))
+    assert "not one row a step" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"episode_lengths": [14, 11, 16]}, "they end at [14, 25, 41]"),
+        ({"run": np.arange(42)}, "would be one row long"),
+        ({"terminated": np.zeros((42, 2))}, "must hold one flag a row"),
+        ({"terminated": np.where(np.arange(42) == 5, np.nan, 0)}, "infinity in row 5"),
+        ({key: x[:0] for key, x in flat(RUNS).items()}, "'actions' has no rows"),
+    ],
+)
+def test_marks_that_cannot_be_right_are_named(tmp_path, change, cause):
+    assert cause in stopped(save(tmp_path, "a", flat(RUNS) | change), *AFTER)
+
+
+def test_one_unwritten_row_says_nothing_about_the_alignment(tmp_path):
+    log = {key: padded(x, False) for key, x in flat(RUNS[:1]).items()}
+    assert_runs(follow(save(tmp_path, "a", log), ["--alignment after"])[0], cut(RUNS[:1]))
+
+
+def test_a_pause_does_not_split_a_numbered_episode(tmp_path):
+    time = np.arange(42) / 10 + 60 * (np.arange(42) > 5)
+    log = flat(RUNS) | {"episode": numbers(RUNS), "time": time}
+    found, output = load(save(tmp_path, "a", log), *AFTER)
+    assert_runs(found, cut(RUNS))
+    assert "pauses within episodes" in output
+
+
+def test_a_row_number_counts_for_less_than_a_clock(tmp_path):
+    log = flat(RUNS, step="step") | {"index": np.arange(42) % 8}
+    assert_runs(load(save(tmp_path, "a", log), *AFTER)[0], cut(RUNS))
+
+
+def test_a_next_observation_in_another_precision_ends_no_episode(tmp_path):
+    state = np.float32(np.where(np.arange(41) % 2, np.arange(41) + 0.1, np.arange(41)))[:, None]
+    log = {"obs": state[:-1], "next_obs": np.float16(state[1:]), "action": np.ones((40, 1))}
+    (found,), _ = load(save(tmp_path, "a", log))
+    np.testing.assert_array_equal(found["state"], state)
+
+
+def test_next_observations_are_compared_across_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 7 * 12)  # The first episode ends with a block.
+    assert_runs(load(save(tmp_path, "a", flat(RUNS, next_obs="after")))[0], RUNS)

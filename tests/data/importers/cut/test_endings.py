@@ -2,16 +2,7 @@
 
 import numpy as np
 import pytest
-from logged import (
-    assert_runs,
-    cut,
-    flat,
-    follow,
-    join,
-    load,
-    simulate,
-    standing_in,
-)
+from logged import assert_runs, cut, flat, follow, join, load, simulate, standing_in
 from support import save
 
 AFTER = ("--alignment", "after")
@@ -76,3 +67,10 @@ def test_a_few_time_limits_among_terminal_states(tmp_path, flags):
     log |= {"timeouts": log["timeouts"] * 0} if "timeouts" in log else {}
     found, _ = follow(save(tmp_path, "a", log), ["--done-means terminal", "--episode-length 20"])
     assert_runs(found, runs, terminal=[1, 2, 4, 5, 7])
+
+
+def test_repeated_flags_are_questioned_where_the_observations_show_nothing(tmp_path):
+    log = flat(EVEN, timeouts="last") | {"terminals": sticky(EVEN)}
+    log["obs"] = np.random.default_rng(0).normal(size=(60, 3))
+    found, _ = follow(save(tmp_path, "a", log), ["--key log_success=terminals"], *AFTER)
+    assert [len(x["state"]) for x in found] == [20] * 3

@@ -4,12 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from logged import (
-    follow,
-    load,
-    out_of,
-    stopped,
-)
+from logged import follow, load, out_of, stopped
 from support import cli, episodes, json_of, refused, save
 
 from planetrun.data.store import Record, Store
@@ -106,3 +101,17 @@ def test_discrete_actions_are_resampled_only_if_they_are_held(tmp_path):
     path = save(tmp_path, "b", log | {"action": step % 4})
     assert "--resample last" in stopped(path, "--fps", 8)
     assert "no sum or mean" in stopped(path, "--fps", 8, "--resample", "sum")
+
+
+def test_an_action_column_of_zeros_needs_no_kind(tmp_path):
+    log = driven(24)
+    output = load(save(tmp_path, "a", log | {"action": log["action"] * [1, 1, 0]}), "--fps", 8)[1]
+    assert "--resample last,sum,last" in output
+
+
+def test_a_source_without_a_rate_is_said_to_take_the_others(tmp_path):
+    save(tmp_path / "logs", "a", driven(24))
+    save(tmp_path / "logs", "b", {k: x for k, x in driven(24, seed=1).items() if k != "time"})
+    assert (
+        "b.npz does not state its rate, and is taken to have the 24" in load(tmp_path / "logs")[1]
+    )

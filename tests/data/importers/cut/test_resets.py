@@ -1,5 +1,7 @@
 """Resets that nothing marks are found in the observations, and other jumps are left alone."""
 
+import zipfile
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -17,6 +19,8 @@ from logged import (
     stopped,
 )
 from support import save
+
+from planetrun.data.importers import arrays
 
 AFTER = ("--alignment", "after")
 RUNS, EVEN = simulate(), simulate(20, 20, 20)
@@ -142,3 +146,33 @@ def test_collisions_do_not_stop_an_import(tmp_path):
     log["obs"] = np.hstack([np.cumsum(speed, axis=0) / 10, speed])
     (found,), _ = load(save(tmp_path, "a", log), *AFTER)
     assert len(found["state"]) == 203
+
+
+def test_flags_that_the_user_named_are_doubted_but_obeyed(tmp_path):
+    path = save(tmp_path, "a", flat(RUNS, flag="first"))
+    found, output = load(path, *AFTER, "--key", "is_timeout=flag")
+    assert [len(x["state"]) for x in found] == [14, 11, 16]
+    assert "jumps on the rows that 'flag' marks" in output
+
+
+def test_a_rewarded_step_after_an_ending_is_kept(tmp_path):
+    log = flat(RUNS) | {"truncated": np.roll(join(RUNS, x="last")["x"], -1)}
+    found, output = load(save(tmp_path, "a", log), *AFTER, "--episode-length", 100)
+    assert found[1]["reward"][1] == RUNS[0].reward[-1] and "only reset the env" not in output
+
+
+def test_a_long_log_is_searched_without_reading_backwards(tmp_path, monkeypatch):
+    """Going back in a compressed file would unpack it again from its start."""
+    monkeypatch.setattr(arrays, "SMALL_BYTES", 0)
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 100 * 24)
+    seek, rewinds = zipfile.ZipExtFile.seek, []
+
+    def counted(file, place):
+        rewinds.append(place < file.tell())
+        return seek(file, place)
+
+    monkeypatch.setattr(zipfile.ZipExtFile, "seek", counted)
+    assert "--episode-length 500" in stopped(
+        save(tmp_path, "a", flat(simulate(*[500] * 8))), *AFTER
+    )
+    assert 0 < sum(rewinds) < 20

@@ -2,14 +2,10 @@
 
 import numpy as np
 import pytest
-from logged import (
-    assert_runs,
-    cut,
-    follow,
-    load,
-    simulate,
-)
+from logged import assert_runs, cut, follow, load, simulate
 from support import save
+
+from planetrun.data.importers.read import batches
 
 AFTER = ("--alignment", "after")
 RUNS, EVEN = simulate(), simulate(20, 20, 20)
@@ -62,3 +58,15 @@ def test_time_is_the_axis_of_drift_even_if_episodes_are_more_alike_than_steps(tm
     runs = [run._replace(state=run.state + rng.normal(0, 1e-3, 3)) for _ in range(12)]
     log = stacked(runs, axis, obs="before", actions="action", rewards="reward")
     assert_runs(load(save(tmp_path, "a", log), *AFTER)[0], cut(runs))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_batch_of_one(tmp_path, axis):
+    log = stacked(EVEN[:1], axis, obs="before", actions="action", rewards="reward")
+    assert_runs(load(save(tmp_path, "a", log), *AFTER)[0], cut(EVEN[:1]))
+
+
+def test_envs_that_are_too_large_to_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_HELD_BYTES", 1)
+    path = save(tmp_path, "a", stacked(EVEN, 1, obs="state", actions="action", rewards="reward"))
+    assert_runs(load(path)[0], EVEN)

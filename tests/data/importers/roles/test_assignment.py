@@ -2,16 +2,7 @@
 
 import numpy as np
 import pytest
-from logged import (
-    assert_runs,
-    film,
-    flat,
-    follow,
-    load,
-    simulate,
-    stopped,
-    write_hdf5,
-)
+from logged import assert_runs, film, flat, follow, load, simulate, stopped, write_hdf5
 from support import save
 
 RUNS, EVEN = simulate(), simulate(20, 20, 20)
@@ -62,3 +53,33 @@ def test_parts_of_an_action_are_joined(tmp_path):
     run = RUNS[0]
     log = {"obs": run.state, "action/arm": run.action[:, :2], "action/grip": run.action[:, 2]}
     assert_runs(load(write_hdf5(tmp_path / "a.h5", log))[0], [run], rewards=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "flags", "cause"),
+    [
+        ({"action": RUNS[0].action}, "", "all stand for 'action'"),
+        ({"u": RUNS[0].action}, "--key actions=u", "would hide its own 'actions'"),
+        ({"u": RUNS[0].state}, "--key state=obs,u", "cannot be joined"),
+        ({"next_obs": np.ones((14, 2))}, "", "'next_obs' has rows of [2]"),
+        ({}, "--key =obs", "has no observation"),
+        ({}, "--key state", "--key takes OURS=THEIRS"),
+    ],
+)
+def test_roles_that_clash_are_named(tmp_path, change, flags, cause):
+    assert cause in stopped(save(tmp_path, "a", flat(RUNS[:1]) | change), *flags.split())
+
+
+def test_nothing_of_the_next_step_becomes_an_input(tmp_path):
+    run = RUNS[0]
+    log = flat([run], next_obs="after", next_pose="after", time="step", next_time="step")
+    found, output = load(save(tmp_path, "a", log))
+    assert_runs(found, [run])
+    assert output.count("left out: of the next step") == 2
+
+
+def test_a_vector_named_like_an_episode_number_is_an_observation(tmp_path):
+    found, _ = load(
+        save(tmp_path, "a", flat(RUNS[:1], next_obs="after", traj="before", next_traj="after"))
+    )
+    assert_runs(found, RUNS[:1], others=["traj"])

@@ -7,6 +7,7 @@ from logged import (
     assert_runs,
     cut,
     flat,
+    join,
     load,
     named_columns,
     numbers,
@@ -62,3 +63,22 @@ def test_an_odd_clock_that_restarts_is_no_input_unless_asked(tmp_path):
 def test_a_distance_that_only_grows_stays_an_input(tmp_path, speed):
     found, _ = load(save(tmp_path, "a", flat(RUNS[:1]) | {"odo": np.cumsum(speed)}), *AFTER)
     assert_runs(found, cut(RUNS[:1]), others=["odo"])
+
+
+@pytest.mark.parametrize("rises", [[1, 1, 1, 1, 0], [1, 1, 3, 1, 0.2]], ids=["rests", "uneven"])
+def test_a_position_that_mostly_grows_stays_an_input(tmp_path, rises):
+    found, _ = load(save(tmp_path, "a", flat(RUNS[:1]) | {"x": np.cumsum(rises * 4)}), *AFTER)
+    assert_runs(found, cut(RUNS[:1]), others=["x"])
+
+
+def test_a_clock_in_an_unknown_unit_gives_no_rate(tmp_path):
+    load(path := save(tmp_path, "a", flat(RUNS[:1]) | {"time (days)": TICKS / 10}), *AFTER)
+    assert Store(out_of(path)).record().fps is None
+
+
+def test_a_clock_that_has_no_row_for_final_observations(tmp_path):
+    runs = simulate(*[5] * 8)
+    time = np.arange(40) / 20 + 0.3 * numbers(runs)
+    path = save(tmp_path, "a", flat(runs, truncated="last") | join(runs, obs="state") | {"t": time})
+    assert_runs(load(path)[0], runs)
+    assert Store(out_of(path)).record().fps == 20

@@ -325,9 +325,55 @@ def test_the_guides_own_reader(reader):
         ("def claims", "def wants", "needs the method claims(path)"),
         ("step[key]", "step[0]", "KeyError: 0 (json_lines.py, line"),
         ('"after"', '"later"', "Choose from: before, after"),
+        ('"after"', '"after", fps=0', "its rate is 0"),
         ("yield Log(", "yield dict(x=Log)  # ", "yielded a dict"),
     ],
 )
 def test_a_faulty_reader_is_explained(reader, old, new, cause):
     reader(old, new)
     assert cause in stopped(Path("logs"), "--format", "json_lines:JsonLines")
+
+
+def test_ogbenchs_simulator_state_is_no_input_even_without_its_format(tmp_path):
+    log = join(RUNS, observations="before", actions="action", terminals="last", qpos="before")
+    found, _ = follow(save(tmp_path, "a", log), ["--alignment after", "--done-means timeout"])
+    assert_runs(found, cut(RUNS), rewards=False)
+
+
+def test_robomimics_states_count_without_observations(tmp_path):
+    groups = [join([run], states="before", actions="action") for run in RUNS]
+    found, _ = load(robot_logs.demos(tmp_path / "a.hdf5", groups))
+    assert_runs(found, cut(RUNS), "states", rewards=False)
+
+
+def test_imitations_parquet_files(tmp_path):
+    rows = [{"obs": r.state.tolist(), "acts": r.action.tolist()} for r in RUNS]
+    table = pa.Table.from_pylist([row | {"infos": ["{}"], "terminal": False} for row in rows])
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    assert_runs(load(path)[0], RUNS, rewards=False)
+
+
+def test_videos_beside_a_zarr_are_said_to_be_unread(tmp_path):
+    (tmp_path / "videos").mkdir()
+    assert "are not read" in load(robot_logs.diffusion_policy(tmp_path / "a.zarr", RUNS))[1]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        flat(RUNS) | {"ep_len": LENGTHS, "ep_offset": [0, 14, 24]},
+        join(RUNS, obs="state", acts="action") | {"indices": [14, 25], "terminal": [1, 1]},
+    ],
+    ids=["stable-worldmodel", "imitation"],
+)
+def test_lists_of_episodes_that_disagree_are_refused(tmp_path, log):
+    assert "disagree about its episodes" in stopped(save(tmp_path, "a", log))
+
+
+def test_a_corrected_reader_replaces_what_it_read_before(reader):
+    for change in (('"after"', '"before"'), ()):
+        reader(*change)
+        sys.modules.pop("json_lines", None)
+        found, output = load(Path("logs"), "--format", "json_lines:JsonLines")
+    assert_runs(found, cut(RUNS), "joints", rewards=False)
+    assert "in place of 3" in output

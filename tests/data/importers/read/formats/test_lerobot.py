@@ -18,6 +18,7 @@ from planetrun.data.importers.read.containers.video import Video
 from planetrun.data.importers.read.formats.lerobot import frame_numbers
 from planetrun.data.importers.read.formats.lerobot.frame_numbers import Claim
 from planetrun.data.importers.read.formats.lerobot.meta import Info
+from planetrun.data.store import Store
 
 FPS, ROWS = 25, 12
 SIDE, HAND = "observation.images.side", "observation.images.hand"
@@ -455,3 +456,24 @@ def test_hil_serls_recordings_ask_for_their_alignment(tmp_path, gripper):
     (found,), _ = follow(path, ["--alignment before"])
     np.testing.assert_allclose(np.diff(found["state"], axis=0), found["action"][1:], atol=1e-5)
     assert found["reward"][-1] == 1
+
+
+def test_episodes_that_only_the_rows_or_only_the_list_have_are_named(tmp_path):
+    root = v2(tmp_path / "a", THREE)
+    write_lines(root / "meta/episodes.jsonl", [{"episode_index": n} for n in (0, 1, 7)])
+    found, output = load(root)
+    assert len(found) == 2 and "no rows in data/, such as 7" in output
+    assert "episode_000002.parquet has it, but meta/ does not" in output
+
+
+def test_rows_without_an_episode_index_cost_only_their_file(tmp_path):
+    found, output = load(v2(tmp_path / "a", [THREE[0], table(1, episode_index=None)]))
+    assert len(found) == 1 and "episode_000001.parquet: it has no 'episode_index'" in output
+
+
+def test_arms_with_the_same_joint_names_are_told_apart(tmp_path):
+    root = v2(tmp_path / "a", [table(0, left=np.ones((ROWS, 2)), right=np.ones((ROWS, 2)))])
+    amend(root, features={arm: {"names": ["pan", "lift"]} for arm in ("left", "right")})
+    load(root, "--key", "arms=left,right")
+    expected = ("left.pan", "left.lift", "right.pan", "right.lift")
+    assert Store(out_of(root)).record().names["arms"] == expected

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logged import assert_runs, cut, flat, follow, join, load, numbers, simulate, stopped
+import robot_logs
+from logged import assert_runs, cut, film, flat, follow, join, load, numbers, simulate, stopped
 from support import save
 
 RUNS = simulate()
@@ -53,6 +54,8 @@ SAVED = {
     "title": "Arm log, 3 March\nOperator,2,,,,,,\n\n" + CLEAN,
     "blank rows": CLEAN.replace("\n1,", "\n\n,,,,,,,\n1,") + "\n \n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter in rows": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
+    "an empty column": text(columns(note=[""] * 42)),
     "header repeated": CLEAN.replace("\n2,", f"\n{HEADER}\n2,", 1),
     "capitals and units": "Episode,q0 (rad),q1 (rad),q2 (rad),U0,U1,u2 (N),Reward\n" + BODY,
     "pandas index": text({"": np.arange(42)} | columns()),
@@ -84,8 +87,10 @@ def test_a_table_imports_the_same_however_it_was_saved(tmp_path, form):
         (text(columns(mass=['"1,200"'] * 42)), "may group thousands"),
         (text(columns() | {"episode": ["1"] + [""] * 41}), "'episode' is empty in row 1"),
         (text(columns() | {"u1": ["left"] * 42}), "'u1' holds text"),
+        (CLEAN.replace("q2", ""), "column 4 has values, but no name"),
+        (text(columns(v=["[1]"] * 41 + ["[1 2]"])), "the lists in 'v' differ in length"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_an_unclear_table_names_the_cause(tmp_path, content, cause):
     assert cause in stopped(write(tmp_path, content), *FLAGS)
@@ -197,3 +202,13 @@ def test_tables_beside_other_data_are_named_and_not_read(tmp_path):
     found, output = load(tmp_path / "log")
     assert len(found) == 1 and "robot.csv" in output and "--format table" in output
     check((tmp_path / "log").rename(tmp_path / "again"), *FLAGS, "--format", "table")
+
+
+def test_an_episodes_frames_may_be_spread_over_several_files(tmp_path):
+    (tmp_path / "log").mkdir()
+    files = [bytes(robot_logs.encoded(frame, "PNG")) for frame in film(9)]
+    table = pa.table({"obs": files, "action": np.arange(9) / 8, "episode": [0] * 9})
+    for part in range(3):
+        pq.write_table(table[3 * part : 3 * part + 3], tmp_path / f"log/part-{part}.parquet")
+    (found,), _ = load(tmp_path / "log", "--alignment", "before")
+    np.testing.assert_array_equal(found["image"], film(9))

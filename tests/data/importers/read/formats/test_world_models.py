@@ -4,7 +4,7 @@ import gymnasium as gym
 import minari
 import numpy as np
 import pytest
-from logged import assert_episodes, load_twice, random_episode, write_hdf5
+from logged import assert_episodes, load, load_twice, random_episode, stopped, write_hdf5
 from support import save
 
 TIME, ID = "20240102T030405", "0123456789abcdef0123456789abcdef"
@@ -151,3 +151,20 @@ def test_a_dataset_that_minari_wrote(tmp_path, monkeypatch):
         assert ours["action"].tolist() == [0, *theirs.actions]
         assert ours["reward"].tolist() == [0, *theirs.rewards]
         assert ours["is_terminal"].tolist() == [False, *theirs.terminations]
+
+
+@pytest.mark.parametrize("change", [{"reward": np.ones(6)}, {"is_first": np.arange(7) % 4 == 0}])
+def test_a_log_that_is_only_named_like_a_tools_episode_is_refused(tmp_path, change):
+    assert "--format logs" in stopped(save(tmp_path, f"{TIME}-{ID}", CORE | change))
+
+
+@pytest.mark.parametrize("change", [{"image": E["image"][:, :8]}, {"is_last": None}])
+def test_no_dreamerv3_episode_spans_a_bad_chunk(tmp_path, change):
+    none = np.zeros(7, bool)
+    chunks = [{"is_first": FIRST, "is_last": none}, {"is_first": none, "is_last": LAST} | change]
+    chunks += [{"is_first": none, "is_last": LAST}, {"is_first": FIRST, "is_last": LAST}]
+    for n, chunk in enumerate(chunks):
+        rows = {key: x for key, x in (CORE | chunk).items() if x is not None}
+        save(tmp_path / "a", f"{TIME}F000000-id{n}-id{n + 1}-7", rows)
+    found, output = load(tmp_path / "a")
+    assert [len(x["action"]) for x in found] == [7] and "id1-id2-7.npz: it" in output
