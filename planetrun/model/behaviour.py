@@ -16,7 +16,7 @@ _COMPONENTS = 5
 # With actions in -1..1. Without a floor, all effort would go to the actions that never vary.
 _LEAST_STD = 0.1
 # Nats for each dimension, which leave an action in doubt.
-_DOUBT = 0.3
+_HIGH_ENTROPY = 0.3
 # Random logs show up to this much purpose, since a network fits some of their noise.
 _FITTED_NOISE = 0.2
 
@@ -146,7 +146,7 @@ class BehaviourCloning(tf.Module):
         """
         still, moving = (self(embedding, before, x) for x in (tf.zeros_like(known), known))
         aimless = still.purpose() <= _FITTED_NOISE
-        needed = still.entropy() - tf.where(aimless, moving.entropy(), 0.0) > _DOUBT
+        needed = still.entropy() - tf.where(aimless, moving.entropy(), 0.0) > _HIGH_ENTROPY
 
         def pick(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
             if len(np.shape(first)) < 2:  # It is the same for all rows.

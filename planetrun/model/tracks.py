@@ -69,7 +69,7 @@ class Tracks(tf.Module):
     def error(
         self, before: tf.Tensor, memory: tf.Tensor, marks: Marks, weight: tf.Tensor
     ) -> tf.Tensor:
-        """The loss `[N]` of foreseeing. It grows slowly, since a landmark may jump between objects.
+        """The loss `[N]` of predicting. It grows slowly, as a landmark may jump between objects.
 
         Args:
             weight: `[N, K]`.

@@ -27,9 +27,9 @@ def tanh_gaussian(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> Choi
     x = mean + tf.exp(log_std) * noise
     # log(1 - tanh(x)^2), in a form that stays finite for large x.
     log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
-    surprise = 0.5 * (tf.square(noise) + math.log(2 * math.pi)) + log_std + log_slope
+    nll = 0.5 * (tf.square(noise) + math.log(2 * math.pi)) + log_std + log_slope
     action = tf.tanh(x)
-    return Choice(action, tf.tanh(mean), action, tf.reduce_sum(surprise, -1))
+    return Choice(action, tf.tanh(mean), action, tf.reduce_sum(nll, -1))
 
 
 def categorical(logits: tf.Tensor, classes: list[int], noise: tf.Tensor) -> Choice:

@@ -114,8 +114,8 @@ class Controller:
         scores -= critic.cloning_penalty(networks, settings, distribution, firsts)
         if networks.ensemble:
             weight = critic.uncertainty_penalty(networks, settings)
-            novel = ensemble.bonus(networks.ensemble, start.features, actions[0], weight)
-            scores -= tf.reshape(novel, [-1, count])
+            penalty = ensemble.bonus(networks.ensemble, start.features, actions[0], weight)
+            scores -= tf.reshape(penalty, [-1, count])
         return tf.gather(firsts, tf.argmax(scores, -1), batch_dims=1)
 
     def plan(self, state: State, start: tf.Tensor, time: tf.Tensor | int) -> planner.Plan:
