@@ -10,6 +10,7 @@ import planetrun
 from planetrun.agent.runner import Runner
 from planetrun.data.rollout import evaluation_seeds
 from planetrun.loading import load_trained
+from planetrun.policy.controller import Controller
 
 
 def play(agent, seed):
@@ -72,12 +73,13 @@ def test_a_decision_compiles_under_xla_and_matches(online_run, store, monkeypatc
 
 
 def test_sampled_latents_are_new_at_each_decision(online_run):
+    _, settings, spec, agent, _ = load_trained(online_run)
     # No spread and no proposals, so that every candidate is the start at any time.
     fixed = {"std": 0.0, "iterations": 1, "policy_candidates": 0}
 
     def scores(sample_latents):
-        given = {"planner": fixed | {"sample_latents": sample_latents}}
-        policy = load_trained(online_run, given=given).agent.policy()
+        planner = settings.planner.model_copy(update=fixed | {"sample_latents": sample_latents})
+        policy = Controller(agent.networks, settings.model_copy(update={"planner": planner}), spec)
         belief = policy.initial_state(1)["belief"]
         return [policy.candidates(belief, policy.noise(time))[1][0, 0] for time in (0, 0, 1)]
 
