@@ -1,8 +1,10 @@
 """Shared fixtures. Runs are trained once, so a test copies one to change it."""
 
+import gc
 import os
 import shutil
 
+import filelock
 import pytest
 from buckets import cloud, clouds, new_machine  # noqa: F401
 from support import STEADY, TOY, cli, train
@@ -23,6 +25,17 @@ import tensorflow as tf  # noqa: E402
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+# Tracing makes millions of objects, and collecting would go through TensorFlow's own every time.
+gc.freeze()
+gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture
+def unoptimised():
+    """For tests whose graphs run for a few steps, which would never repay optimising them."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 def _missing(reason):
@@ -45,23 +58,40 @@ def chromium():
 
 
 @pytest.fixture(scope="session")
-def store(tmp_path_factory):
+def once(tmp_path_factory):
+    """Calls `make(path)` in the first of the workers that asks for a name, and gives that path."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+    def made(name, make):
+        path = shared / "shared" / name
+        path.parent.mkdir(exist_ok=True)
+        with filelock.FileLock(f"{path}.lock"):
+            if not (done := path.with_suffix(".done")).exists():
+                make(path)
+                done.touch()
+        return path
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def store(once):
     """Six random episodes of a dot, as pixels and state."""
-    path = tmp_path_factory.mktemp("store")
-    cli("collect", "--env", f"{TOY}:Dot", "--obs", "both", "--episodes", 6, "--out", path)
-    return path
+    flags = "--env", f"{TOY}:Dot", "--obs", "both", "--episodes", 6
+    return once("store", lambda path: cli("collect", *flags, "--out", path))
 
 
 @pytest.fixture(scope="session")
-def offline_run(tmp_path_factory, store):
-    path = tmp_path_factory.mktemp("offline") / "run"
-    train(path, "--data", store, "--steps", 200, set=["train.summaries=all", STEADY])
-    return path
+def offline_run(tmp_path_factory, once, store):
+    flags, settings = ("--data", store, "--steps", 200), ["train.summaries=all", STEADY]
+    made = once("offline", lambda path: train(path, *flags, set=settings))
+    return shutil.copytree(made, tmp_path_factory.mktemp("offline") / "run")
 
 
 @pytest.fixture(scope="session")
-def online_run(tmp_path_factory):
-    path = tmp_path_factory.mktemp("online") / "run"
+def online_run(tmp_path_factory, once):
+    flags = "--env", f"{TOY}:Dot", "--env-steps", 200
     settings = ["train.update_ratio=1", "train.eval_every=4", "train.log_every=50"]
-    train(path, "--env", f"{TOY}:Dot", "--env-steps", 200, set=settings)
-    return path
+    made = once("online", lambda path: train(path, *flags, set=settings))
+    return shutil.copytree(made, tmp_path_factory.mktemp("online") / "run")

@@ -12,6 +12,8 @@ from support import DOT, TESTS, cli, counting_episode, refused, save, snapshot
 from planetrun import folders
 from planetrun.errors import PlanetrunError
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 RELEASE = TESTS / "fixtures/485cbcc"
 MINE = b"notes = 'the user wrote this'\n"
 

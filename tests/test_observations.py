@@ -148,7 +148,7 @@ def test_all_four_ways_in_give_the_same_verdict(name, exported, tmp_path, monkey
     np.testing.assert_equal(acted(seen), (action, belief))
     output = through_export(model, image, state)
     np.testing.assert_allclose(output["action"], action, atol=1e-4)
-    found = np.append(output["state_deter"], output["state_stoch"])
+    found = output["state_belief"]
     np.testing.assert_allclose(found, belief, atol=1e-4)
     black = acted(row | {"image": 0 * row["image"]})[1]
     assert np.abs(black - belief).max() > 1e-3
@@ -170,7 +170,7 @@ def test_an_export_checks_its_goal_and_its_state(exported):
     seek = {"signature": "seek", "start": "initial_goal_state", "goal_image": LARGE}
     for more, words in [
         (seek | {"goal_state": np.float32([np.nan])}, "NaN"),
-        ({"state_deter": tf.zeros([5000])}, "state_deter"),
+        ({"state_belief": tf.zeros([5000])}, "state_belief"),
         ({"state_action": tf.constant([np.nan])}, "state_action"),
     ]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=words):

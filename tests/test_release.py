@@ -79,6 +79,7 @@ def exported_action(directory, row):
     return model.signatures["act"](**given, **model.signatures["initial_state"]())["action"]
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("release", "name"), RUNS, ids=named)
 def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, name):
     old, check = copied(release, tmp_path), functools.partial(assert_released, release)

@@ -45,7 +45,7 @@ def test_a_toy_agent_trains_resumes_is_evaluated_and_exports(tmp_path, monkeypat
 def test_train_is_the_function_before_and_after_its_package_is_used():
     script = (
         "import planetrun.train.budget, planetrun; first = planetrun.train; "
-        "from planetrun.train import budget, inputs; import planetrun.train.report.clock; "
+        "from planetrun.train import budget; import planetrun.train.report; "
         "from planetrun import train; assert callable(train) and train is first is planetrun.train"
     )
     finish(start(python=("-c", script)))

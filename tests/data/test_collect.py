@@ -23,6 +23,8 @@ from planetrun.data.rollout import Bursts, Exploration, Noise
 from planetrun.envs.workers import Workers
 from planetrun.runtime import own_usage
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 COUNTER = ("collect", "--env", f"{TOY}:Counter", "--obs", "state")
 
 

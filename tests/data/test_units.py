@@ -17,6 +17,8 @@ from planetrun.model.vectors import column_scales, least_scales
 from planetrun.rundir import RunDir
 from planetrun.train import inputs
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 WIDE = {"name": f"{TOY}:Awkward", "obs": "state"}
 
 

@@ -10,6 +10,8 @@ from support import cli, episodes, json_of, metrics, refused, train
 from planetrun.config.settings import EnvSettings
 from planetrun.envs.workers import Workers
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 CARTPOLE = "dm_control/cartpole-swingup-v0"
 
 

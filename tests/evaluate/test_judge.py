@@ -13,6 +13,8 @@ from planetrun.envs.policies import UserPolicy
 from planetrun.evaluate import judge, stored, validation
 from planetrun.loading import load_trained
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 EXPERT = 17.9  # Dot's `centre` gets about this, and standing still gets 5.
 HASTY = [*QUIET, "critic.enabled=false"]
 

@@ -33,6 +33,8 @@ from planetrun.envs.simulator import Simulator
 from planetrun.evaluate import sources
 from planetrun.rundir import RunDir
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 EXPERT = 17.9  # Dot's `centre` gets about this, and standing still gets 5.
 
 

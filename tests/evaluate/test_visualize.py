@@ -21,6 +21,8 @@ from support import (
 import planetrun
 from planetrun.agent.forecast import Forecast
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 NAME = '<img src=x onerror="document.title=1"> $_$'
 
 

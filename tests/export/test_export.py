@@ -55,6 +55,7 @@ def test_preset_planet_trains_and_exports_its_compiled_planner(tmp_path, store):
     np.testing.assert_allclose(action, planetrun.load(run).act(env.render()), atol=1e-3)
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(
     ("observation", "obs", "action"),
     [("robot", "both", "multi"), ("discrete", "state", "matrix"), ("nested", "both", "mixed")],

@@ -11,6 +11,8 @@ from planetrun.summaries import events, gifs, plots
 from planetrun.summaries.background import Background
 from planetrun.summaries.statistics import Accumulator
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 LOSSES = ["loss/total", "loss/reward", "loss/divergence", "loss/frames"]
 
 

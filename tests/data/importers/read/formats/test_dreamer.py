@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 from support import BARE, cli, episodes, json_of, train
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 ROWS = 61
 
 
