@@ -3,8 +3,10 @@ SEED ?= 0
 RUN ?= runs/demo-$(SEED)
 LOGS ?= runs/demo-logs-$(SEED)
 BIN := .venv/bin
+ARMS ?= .venv-arms
+ARM_TASK = $(filter pusht-% metaworld-%,$(TASK))
 
-.PHONY: demo demo-logs test check lint extras clean
+.PHONY: demo demo-logs bench test check lint extras clean
 
 demo: .venv/base
 	$(BIN)/planetrun train --env Pendulum-v1 --env-steps 4000 --seed $(SEED) --logdir $(RUN)
@@ -17,6 +19,9 @@ demo-logs: .venv/base
 	$(BIN)/planetrun train --data $(LOGS)/episodes --seed $(SEED) --logdir $(LOGS)/run
 	$(BIN)/planetrun judge $(LOGS)/run --policy $(LOGS)/run --policy random
 	$(BIN)/planetrun visualize $(LOGS)/run --env planetrun.envs.demo:Dock --episodes 50
+
+bench: $(if $(ARM_TASK),$(ARMS)/ready,.venv/all)
+	$(if $(ARM_TASK),$(ARMS)/bin,$(BIN))/python -m experiments.learning.bench $(TASK) --seed $(SEED) $(ARGS)
 
 test: .venv/all
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
@@ -35,7 +40,7 @@ extras:
 	PYTHON=$(PYTHON) tests/extras.sh
 
 clean:
-	rm -rf .venv build dist *.egg-info
+	rm -rf .venv .venv-arms build dist *.egg-info
 
 .venv/base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -46,3 +51,13 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dmc,atari,robotics,import,cloud,dev]'
 	touch .venv/base $@
+
+# Meta-World pins an older MuJoCo than dm_control takes, so it cannot share .venv. gym-pusht asks for
+# pygame and opencv-python, which would overwrite pygame-ce and need a display's libraries.
+$(ARMS)/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(ARMS)
+	grep -v ^mujoco constraints.txt > $(ARMS)/constraints.txt
+	$(ARMS)/bin/pip install --quiet --constraint $(ARMS)/constraints.txt --editable . \
+		metaworld==3.1.2 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless zarr
+	$(ARMS)/bin/pip install --quiet --no-deps gym-pusht==0.1.8
+	touch $@

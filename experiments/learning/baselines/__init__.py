@@ -1,0 +1,1 @@
+"""Plain learners to measure planetrun against. None of them uses planetrun."""
