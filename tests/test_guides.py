@@ -47,7 +47,7 @@ def test_links_between_pages_resolve():
 
 
 def test_the_score_tables_are_those_of_the_result_files():
-    with_tables = runpy.run_path(str(ROOT / "experiments/publish.py"))["with_tables"]
+    with_tables = runpy.run_path(str(ROOT / "experiments/learning/publish.py"))["with_tables"]
     page = (ROOT / "docs/results.md").read_text("utf-8")
     assert with_tables(page) == page
     assert with_tables(page.replace("| Mean |", "| Edited |")) == page

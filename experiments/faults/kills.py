@@ -1,6 +1,7 @@
 """Kills commands at random moments, and checks that nothing is lost.
 
-    python experiments/faults.py OUT collect=90 import=90 train=50 export=25 sweep=25 remote=20
+    python experiments/faults/kills.py OUT \\
+        collect=90 import=90 train=50 export=25 sweep=25 remote=20
 
 A quarter of the kills may fall in the start-up. The rest wait for the command's first new file, so
 that they land among writes. `remote` trains into a bucket on a local S3 server, each time from a

@@ -1,6 +1,6 @@
 """Plain behaviour cloning from pixels, on any logs: the baseline for learning from them.
 
-    python -m experiments.learning.cloning DIR env.name=ENV [section.key=value]... [--design NAME]...
+    python -m experiments.learning.cloning DIR env.name=ENV [KEY=VALUE]... [--design NAME]...
 
 DIR holds episodes with one camera and continuous actions. The network of baselines/cloning.py
 learns them, and then plays the 50 episodes that `planetrun visualize` would for the same `seed`.

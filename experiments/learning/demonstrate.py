@@ -1,14 +1,14 @@
 """Records a scripted expert in a scene of scenes.py.
 
-python experiments/demonstrate.py push runs/push-logs --episodes 200
+python -m experiments.learning.demonstrate push runs/push-logs --episodes 200
 """
 
 import argparse
 
 import numpy as np
-import scenes
 
 import planetrun
+from experiments.learning import scenes
 
 
 def main() -> None:

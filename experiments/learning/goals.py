@@ -1,6 +1,6 @@
 """Reaches pictured goals, with a model of 200 random episodes that have no rewards.
 
-    python experiments/goals.py {roam,maze} OUT [--clean] [--seed N]
+    python -m experiments.learning.goals {roam,maze} OUT [--clean] [--seed N]
 
 Each goal is the first frame of another episode, with its own light and decoys. In the maze, goals
 whose straight line crosses the wall are counted apart.
@@ -10,9 +10,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import scenes
 
 import planetrun
+from experiments.learning import scenes
 from planetrun.control.agent import Agent
 
 LOGGED, PLAYED = range(200), range(1000, 1050)

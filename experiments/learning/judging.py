@@ -1,6 +1,6 @@
 """Compares `planetrun judge`'s ranking of eight policies with their real returns.
 
-    python experiments/judging.py {slide,pendulum} OUT [--seed N]
+    python -m experiments.learning.judging {slide,pendulum} OUT [--seed N]
 
 The logs blend noise with a good policy's actions, in five shares from none to all. The eight judged
 policies are that good one, and slow, biased or unsteady forms of it.
@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import scenes
 from scipy import stats
 
 import planetrun
+from experiments.learning import scenes
 
 JUDGED = 20
 # Gain, bias and noise.
@@ -105,9 +105,9 @@ def main() -> None:
             for seed in range(task.episodes):
                 play(env, policies[seed % len(policies)], seed)
     planetrun.train(run, data=logs, seed=args.seed)
-    names = [f"--policy=judging:{args.task}{number}" for number in range(len(FLAWS))]
+    names = [f"--policy={__spec__.name}:{args.task}{number}" for number in range(len(FLAWS))]
     command = [sys.executable, "-m", "planetrun", "judge", run.resolve(), *names, "--json"]
-    printed = subprocess.check_output([*command, f"--episodes={JUDGED}"], cwd=Path(__file__).parent)
+    printed = subprocess.check_output([*command, f"--episodes={JUDGED}"])
     verdicts, env = json.loads(printed)["policies"], task.make()
     policies = [Flawed(task, *flaws) for flaws in FLAWS]
     real = [np.mean([play(env, policy, 1000 + i) for i in range(50)]) for policy in policies]

@@ -1,6 +1,6 @@
 """Draws the README's picture of learning, from an online run with one camera.
 
-python experiments/picture.py RUN docs/clutter.png
+python -m experiments.learning.picture RUN docs/clutter.png
 """
 
 import sys

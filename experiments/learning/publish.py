@@ -1,6 +1,6 @@
 """Rewrites the score tables of docs/results.md, and its plots, from the result files.
 
-python experiments/publish.py
+python -m experiments.learning.publish
 """
 
 import collections
@@ -19,7 +19,7 @@ from planetrun.analysis import intervals, results
 from planetrun.analysis.results import Result
 
 HERE = Path(__file__).parent
-DOCS = HERE.parent / "docs"
+DOCS = HERE.parents[1] / "docs"
 PUBLISHED = tomllib.loads((HERE / "results" / "published.toml").read_text("utf-8"))
 INPUTS = "pixels", "state"
 AGENTS = {"planetrun": "#0072b2", "SAC": "#d55e00"}
@@ -101,7 +101,7 @@ def by_variant(folder: str) -> str:
 
 
 def locomotion_curves() -> dict[str, dict[str, np.ndarray]]:
-    """From sac.py's files. By task and agent, rows of steps, core-minutes and return."""
+    """By task and agent, stable_baselines.py's rows of steps, core-minutes and return."""
     curves = {}
     for path in sorted((HERE / "results" / "locomotion").glob("*.csv")):
         rows = list(csv.reader(path.read_text("utf-8").splitlines()))

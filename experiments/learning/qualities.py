@@ -1,6 +1,6 @@
 """Makes logs of four qualities from a dm_control task, as pixels.
 
-    python experiments/qualities.py dm_control/walker-walk-v0 runs/walker-logs
+    python -m experiments.learning.qualities dm_control/walker-walk-v0 runs/walker-logs
 
 A teacher learns from state. `medium` is what it plays once it first returns 400, and `expert` what
 it plays at 800, or after 100k steps. `mixed` has equal shares of random episodes, the medium

@@ -1,6 +1,7 @@
 """Small tasks behind the nuisances of a real camera, cheap enough to screen a design on.
 
-    planetrun train --env experiments.scenes:Scene --set env.kwargs.name=decoys --logdir runs/a
+    planetrun train --env experiments.learning.scenes:Scene --set env.kwargs.name=decoys \\
+        --logdir runs/a
 
 `env.kwargs.clean=true` gives the same task, from the same starts, on a plain background.
 """
@@ -53,9 +54,6 @@ class Slide:
 
     def move(self, action: np.ndarray) -> None:
         self.body = _within(self.body + 0.09 * complex(*action), 0.9)
-
-    def state(self) -> list[complex]:
-        return [self.body, self.goal]
 
     def miss(self) -> float:
         return abs(self.body - self.goal)
@@ -160,9 +158,6 @@ class Push(Slide):
         offset = self.puck - self.body
         if abs(offset) < self._TOUCH:
             self.puck = _within(self.body + self._TOUCH * np.exp(1j * np.angle(offset)), 0.9)
-
-    def state(self) -> list[complex]:
-        return [self.body, self.puck, self.goal]
 
     def miss(self) -> float:
         return abs(self.puck - self.goal)
@@ -285,9 +280,6 @@ class Scene(gym.Env):
     def expert_action(self) -> np.ndarray:
         action = np.array([self.task.wish()], np.complex64).view(np.float32) / 0.09
         return action / max(1, np.abs(action).max())
-
-    def true_state(self) -> np.ndarray:
-        return np.array(self.task.state(), np.complex64).view(np.float32)
 
     def render(self) -> np.ndarray:
         has, rng, shapes = self._nuisances, self._rng, self.task.shapes()

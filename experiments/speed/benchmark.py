@@ -1,6 +1,7 @@
 """Times planetrun beside PlaNet in plain PyTorch, and beside stock dm_control rendering.
 
-    pip install torch==2.13.0 && python experiments/benchmark.py [speed collection cores growth]
+    pip install torch==2.13.0
+    python experiments/speed/benchmark.py [speed collection cores growth]
 
 Run it on an idle machine. Each measurement has a process to itself, and gives a median. Both sides
 use a GPU if they find one. `large` is meant for that, and runs only if it is named.

@@ -1,6 +1,6 @@
 """Measures the memory of importing 480x640 video, and its CPU time against only decoding it.
 
-    python experiments/import_speed.py [GB]
+    python experiments/speed/import_speed.py [GB]
 
 GB is the size of the frames as RGB bytes, 10 by default. The uncompressed log needs that much disk.
 """

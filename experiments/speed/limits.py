@@ -1,6 +1,6 @@
 """Measures start-up, inspect, the cache, the cost of summaries and the agent's latency.
 
-    python experiments/limits.py [start inspect cache summaries act]
+    python experiments/speed/limits.py [start inspect cache summaries act]
 
 Run it on an idle machine. It takes about five minutes on two cores.
 """

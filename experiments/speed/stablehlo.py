@@ -1,6 +1,6 @@
 """Exports a run's update and decision as StableHLO, for stablehlo_jax.py to run on an accelerator.
 
-    python experiments/stablehlo.py RUN OUT [section.key=value]...
+    python experiments/speed/stablehlo.py RUN OUT [section.key=value]...
 
 OUT gets the programs, their inputs, and what TensorFlow computes from those on this CPU in float32.
 The optimizers start fresh, and weights are rounded to 8 significant bits to keep the files small.

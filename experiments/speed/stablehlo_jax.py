@@ -1,6 +1,6 @@
 """Runs what stablehlo.py exported on JAX's first device, checks it, and times it.
 
-    python experiments/stablehlo_jax.py OUT...
+    python experiments/speed/stablehlo_jax.py OUT...
 
 It needs JAX and NumPy alone. A time is the median of calls that each wait for their result, with
 the inputs already on the device.

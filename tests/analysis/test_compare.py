@@ -223,5 +223,5 @@ def test_a_bad_sweep_file_starts_nothing(tmp_path, text, expected):
 
 
 def test_the_projects_sweep_files_are_valid():
-    paths = list((ROOT / "experiments").glob("*.toml"))
+    paths = list((ROOT / "experiments/learning/sweeps").glob("*.toml"))
     assert paths and all(sweep.read_sweep(path)[0] for path in paths)

@@ -294,7 +294,13 @@ def test_a_signal_saves_and_leaves_no_worker(tmp_path, number):
 
 
 def test_kills_at_random_moments_lose_nothing(tmp_path):
-    script = [sys.executable, ROOT / "experiments/faults.py", tmp_path, "collect=2", "train=3"]
+    script = [
+        sys.executable,
+        ROOT / "experiments/faults/kills.py",
+        tmp_path,
+        "collect=2",
+        "train=3",
+    ]
     result = subprocess.run(script, capture_output=True, text=True)
     assert result.returncode == 0 and "3 kills of train" in result.stdout, (
         result.stdout + result.stderr

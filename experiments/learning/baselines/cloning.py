@@ -107,7 +107,7 @@ def fit(
 
 
 def _rows_before_actions(episodes: Sequence[Episode], frames: int) -> np.ndarray:
-    """For each action, the rows `[N, frames]` of the joined episodes that led to it, newest first."""
+    """The rows `[N, frames]` of the joined episodes that led to each action, newest first."""
     rows, start = [], 0
     for episode in episodes:
         length = len(episode["action"])

@@ -47,7 +47,8 @@ class Footage:
             predicted, misled = errors(episodes, model), errors(episodes, model, wrong_actions=True)
         return cost | {
             "data": job.data.resolve().name,
-            "measure": f"error {HORIZON} steps ahead, over that of repeating the last frame",
+            "import_flags": job.import_flags,
+            "measure": "error ratio",
             "score": float(predicted[-1] / repeated[-1]),
             "episodes": len(episodes),
             "error": predicted.tolist(),

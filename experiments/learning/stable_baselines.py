@@ -1,6 +1,6 @@
 """Trains stable-baselines3's SAC, with its defaults and one thread, as a planetrun run was trained.
 
-    pip install stable-baselines3 && python experiments/sac.py RUN OUT.csv
+    pip install stable-baselines3 && python -m experiments.learning.stable_baselines RUN OUT.csv
 
 RUN is a run of a sweep from state. SAC gets its env, seed, steps and scoring episodes, and OUT.csv
 gets both curves. Core-minutes include start-up and the evaluations along the way, for both.
