@@ -9,10 +9,10 @@ someone with only logs could not.
 """
 
 import argparse
-import copy
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -28,16 +28,17 @@ EPISODES = 50
 
 
 class Played:
-    """A policy, as `planetrun.data.rollout` defines it. Each episode has a copy of the clone."""
+    """A policy, as `planetrun.data.rollout` defines it. Its memory is the last frames."""
 
-    def __init__(self, clone: Clone, spec: ActionSpec) -> None:
-        self._clone, self.action_spec = clone, spec
+    def __init__(self, clone: Clone, spec: ActionSpec, frames: int) -> None:
+        self._clone, self.action_spec, self._frames = clone, spec, frames
 
     def __call__(
-        self, observation: Mapping[str, np.ndarray], previous: np.ndarray, memory: Clone | None
-    ) -> tuple[np.ndarray, Clone]:
-        clone = memory or copy.copy(self._clone)
-        return clone.act({"image": observation["image"][0]})[None], clone
+        self, observation: Mapping[str, np.ndarray], previous: np.ndarray, memory: Any
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        image = observation["image"]
+        frames = [image, *(memory or [image] * self._frames)][: self._frames]
+        return self._clone.predict({"image": np.concatenate(frames, -1)}), frames
 
 
 def main() -> None:
@@ -58,8 +59,9 @@ def main() -> None:
             began = time.process_time()
             clone = fit(logs, encoded, DESIGNS[name], settings.seed, UPDATES)
             minutes = (time.process_time() - began) / 60
+            policy = Played(clone, spec, DESIGNS[name].frames)
             seeds = rollout.evaluation_seeds(settings.seed, EPISODES)
-            played = [episode for _, episode in rollout.play(workers, Played(clone, spec), seeds)]
+            played = [episode for _, episode in rollout.play(workers, policy, seeds)]
             line = f"{name}: return {np.mean([x['reward'].sum() for x in played]):.1f}"
             if "log_success" in played[0]:
                 line += f", success {np.mean([x['log_success'][-1] for x in played]):.0%}"

@@ -78,7 +78,7 @@ class Flawed:
 
 
 def __getattr__(name: str) -> Any:
-    """Lets `judge` find the policies, as `judging:slide0` and so on."""
+    """Lets `judge` find the policies, as `experiments.learning.judging:slide0` and so on."""
     if name[:-1] not in TASKS:
         raise AttributeError(name)
     return Flawed(TASKS[name[:-1]], *FLAWS[int(name[-1])])

@@ -91,7 +91,11 @@ class Clone:
             inputs["image"] = np.concatenate(self._frames, -1)[None]
         if self._vectors:
             inputs["vector"] = self._joined(observation)[None]
-        return self._middle + self._reach * self._model.predict_on_batch(inputs)[0].clip(-1, 1)
+        return self.predict(inputs)[0]
+
+    def predict(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        """Actions `[N, A]`, for `image` with its frames joined as channels and for `vector`."""
+        return self._middle + self._reach * self._model.predict_on_batch(inputs).clip(-1, 1)
 
     def _joined(self, observations: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([observations[key] for key in self._vectors], -1, dtype=np.float32)
