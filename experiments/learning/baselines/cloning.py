@@ -52,6 +52,7 @@ class Clone:
         for _ in range(2):
             hidden = keras.layers.Dense(256, activation="relu")(hidden)
         self._model = keras.Model(inputs, keras.layers.Dense(len(self._middle))(hidden))
+        self._forward = tf.function(self._model, jit_compile=True, autograph=False)
 
     def learn(self, episodes: Sequence[Episode], rng: np.random.Generator, updates: int) -> None:
         actions = np.concatenate([episode["action"][1:] for episode in episodes])
@@ -95,7 +96,7 @@ class Clone:
 
     def predict(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """Actions `[N, A]`, for `image` with its frames joined as channels and for `vector`."""
-        return self._middle + self._reach * self._model.predict_on_batch(inputs).clip(-1, 1)
+        return self._middle + self._reach * self._forward(inputs).numpy().clip(-1, 1)
 
     def _joined(self, observations: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([observations[key] for key in self._vectors], -1, dtype=np.float32)
