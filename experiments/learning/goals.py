@@ -13,7 +13,7 @@ import numpy as np
 
 import planetrun
 from experiments.learning import scenes
-from planetrun.control.agent import Agent
+from planetrun.agent.public import Agent
 
 LOGGED, PLAYED = range(200), range(1000, 1050)
 

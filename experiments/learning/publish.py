@@ -15,8 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from planetrun.analysis import intervals, results
-from planetrun.analysis.results import Result
+from planetrun.evaluate import intervals, results
+from planetrun.evaluate.results import Result
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"

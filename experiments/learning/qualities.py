@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 import planetrun
+from planetrun.agent.runner import Runner
 from planetrun.config.settings import EnvSettings
-from planetrun.control.controller import Controller
 from planetrun.data import episode, rollout
 from planetrun.data.store import Record, Store
 from planetrun.envs.workers import Workers
-from planetrun.training.loading import load_trained
+from planetrun.loading import load_trained
 
 EPISODES, MEDIUM, EXPERT = 30, 400, 800
 USUAL, STRONG = rollout.Noise(0.15), rollout.Noise(1.0)
@@ -36,17 +36,17 @@ class School:
         with Workers(self._env, 1) as camera:
             self._spec = camera.describe().spec
 
-    def teacher(self, level: float) -> Controller:
+    def teacher(self, level: float) -> Runner:
         run = self._out / "teacher"
         for total in self._totals:
             planetrun.train(run, env=self._env.name, obs="state", env_steps=total)
-            _, settings, spec, networks, _ = load_trained(run)
-            teacher = Controller(networks, settings, spec)
+            _, settings, spec, agent, _ = load_trained(run)
+            teacher = Runner(agent.policy(), spec)
             if np.mean([episode.score(x) for x in self._play(teacher, USUAL, 2)]) >= level:
                 break
         return teacher
 
-    def write(self, name: str, *shares: tuple[Controller | None, rollout.Noise]) -> None:
+    def write(self, name: str, *shares: tuple[Runner | None, rollout.Noise]) -> None:
         store = Store(self._out / name)
         store.create(Record(env=self._env, spec=self._spec))
         state = self._workers.describe().spec.keys("vector")
@@ -55,7 +55,7 @@ class School:
             store.add(number, {key: x for key, x in found.items() if key not in state})
         print(f"{name}: a mean return of {np.mean(list(map(episode.score, played))):.0f}")
 
-    def _play(self, policy: Controller | None, noise: rollout.Noise, count: int) -> list[dict]:
+    def _play(self, policy: Runner | None, noise: rollout.Noise, count: int) -> list[dict]:
         seeds = list(itertools.islice(self._seeds, count))
         return [x for _, x in rollout.play(self._workers, policy, seeds, noise)]
 

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 from stable_baselines3 import SAC
 
-from planetrun.analysis import results
-from planetrun.analysis.results import Result
 from planetrun.data.rollout import evaluation_seeds
+from planetrun.evaluate import results
+from planetrun.evaluate.results import Result
 from planetrun.rundir import RunDir
 
 Point = tuple[str, int, float, float]

@@ -22,15 +22,14 @@ from planetrun.config.settings import Settings
 runtime.start_tensorflow()
 import tensorflow as tf  # noqa: E402
 
-from planetrun.control.controller import Controller  # noqa: E402
+from planetrun import variables  # noqa: E402
+from planetrun.agent.interface import Trained  # noqa: E402
+from planetrun.agent.runner import Runner  # noqa: E402
 from planetrun.data.windows import Sampler  # noqa: E402
-from planetrun.model.networks import copy_weights  # noqa: E402
-from planetrun.model.objectives import noise_shapes  # noqa: E402
-from planetrun.model.trained import Trained  # noqa: E402
-from planetrun.training import inputs  # noqa: E402
-from planetrun.training.distribute import Team  # noqa: E402
-from planetrun.training.loading import load_trained  # noqa: E402
-from planetrun.training.update import Learner  # noqa: E402
+from planetrun.loading import load_trained  # noqa: E402
+from planetrun.train import inputs  # noqa: E402
+from planetrun.train.distribute import Team  # noqa: E402
+from planetrun.train.update import Learner  # noqa: E402
 
 UPDATES, FACTOR = 3, 0.1
 
@@ -78,7 +77,7 @@ def learner(trained: Trained, kind: str, precision: str) -> Learner:
     devices = [tf.config.LogicalDevice("", kind.upper())]
     with mock.patch.object(tf.config, "list_logical_devices", return_value=devices):
         made = Learner(settings, trained.spec, Team(tf.distribute.get_strategy(), kind))
-    copy_weights(trained.networks, made.networks)
+    variables.copy(trained.agent.weights(), made.agent.weights())
     return made
 
 
@@ -98,12 +97,15 @@ def add_updates(bundle: Bundle, trained: Trained, batch: Any) -> None:
 
 def add_decision(bundle: Bundle, trained: Trained, batch: Any) -> None:
     """For `env.workers` envs. The reference is compiled too, for XLA's random stream."""
-    controller = Controller(trained.networks, trained.settings, trained.spec, xla=True)
+    runner = Runner(trained.agent.policy(), trained.spec, xla=True)
     envs = trained.settings.env.workers
     observation = {key: x[:envs, 0] for key, x in batch["observation"].items()}
-    arguments = observation, batch["action"][:envs, 0], controller.initial(envs)
-    expected = [controller(*arguments)[0].ravel().tolist()]
-    bundle.add("decision", lambda x: list(controller.decide(*x)[:1]), arguments, expected=expected)
+    previous = batch["action"][:envs, 0]
+    arguments = observation, runner.initial_state(envs) | {"action": previous}
+    expected = [runner(observation, previous, None)[0].ravel().tolist()]
+    bundle.add(
+        "decision", lambda x: [runner.decide(*x, {})["action"]], arguments, expected=expected
+    )
 
 
 def main() -> None:
@@ -113,12 +115,13 @@ def main() -> None:
     parser.add_argument("settings", nargs="*")
     args = parser.parse_args()
     trained = load_trained(args.run, given=resolve.parse_assignments(args.settings))
-    run, settings, spec, networks, _ = trained
-    for variable in networks.trainable_variables:
-        variable.assign(tf.cast(tf.cast(variable, tf.bfloat16), tf.float32))
+    run, settings, spec, agent, _ = trained
+    for group in agent.parameters().values():
+        for variable in (*group.variables.values(), *group.followers):
+            variable.assign(tf.cast(tf.cast(variable, tf.bfloat16), tf.float32))
     catalog = inputs.open_catalog(run, settings)
     catalog.require(spec, "the run")
-    sampler = Sampler(catalog, spec, settings, noise_shapes(settings, spec), None)
+    sampler = Sampler(catalog, spec, settings, agent.noise_shapes, None)
     sampler.use(list(catalog.episodes))
     bundle, batch = Bundle(args.out), sampler.batch(0)
     add_decision(bundle, trained, batch)

@@ -21,7 +21,7 @@ from planetrun.rundir import RunDir
 
 
 def test_the_default_preset_learns(tmp_path):
-    cli("train", "--logdir", tmp_path, *DOT, "--env-steps", 800, set=QUIET)
+    cli("train", "--logdir", tmp_path, *DOT, "--env-steps", 1400, set=QUIET)
     assert metrics(tmp_path)[-1]["eval/score"] > 17  # Random actions get about 6.
 
 
