@@ -40,7 +40,7 @@ class School:
         run = self._out / "teacher"
         for total in self._totals:
             planetrun.train(run, env=self._env.name, obs="state", env_steps=total)
-            _, settings, spec, agent, _ = load_trained(run)
+            _, _, spec, agent, _ = load_trained(run)
             teacher = Runner(agent.policy(), spec)
             if np.mean([episode.score(x) for x in self._play(teacher, USUAL, 2)]) >= level:
                 break

@@ -90,24 +90,29 @@ def plain(ragged):
     return result
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_two_replicas_make_the_update_of_one(ragged, plain):
     assert_same(run(ragged, TWO, *EXACT), plain)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_whole_update_compiles_under_xla_and_matches(ragged, plain):
     assert_same(run(ragged, ONE, *EXACT, xla=True), plain)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_the_whole_update_compiles_in_bfloat16_and_nearly_matches(ragged, plain):
     after, metrics, _ = run(ragged, ONE, *EXACT, "train.precision=bfloat16", xla=True)
     assert 0 < np.linalg.norm(after - plain[0]) < 0.1 * np.linalg.norm(plain[0] - plain[2])
     assert metrics["loss/total"] == pytest.approx(plain[1]["loss/total"], rel=0.02)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_several_updates_a_call_match(ragged, plain):
     assert_same(run(ragged, ONE, *EXACT, calls=(3,)), plain)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_xla_on_each_of_two_replicas_matches_with_adam_and_the_published_model(ragged, monkeypatch):
     # XLA would draw this model's pixel noise from a stream of its own.
     monkeypatch.setattr(
@@ -145,6 +150,7 @@ def test_every_shape_in_the_update_is_static(ragged):
     assert tf.uint8 in {x.dtype for x in graph.inputs}
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_padding_reaches_no_loss_and_no_gradient(ragged):
     settings, spec, sampler = parts(ragged, "train.burn_in=0", "loss.value=1", "train.batch_size=8")
     networks, batch = Learner(settings, spec, Team(ONE, "cpu")).agent.networks, sampler.batch(1)
@@ -285,6 +291,7 @@ def filmed(rng, steered):
     return frames, actions
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_only_the_tracks_that_no_action_steers_are_muted_at_the_review(tmp_path, monkeypatch):
     for i in range(12):
         (near, actions), (far, _) = (filmed(np.random.default_rng(i), x) for x in (True, False))
