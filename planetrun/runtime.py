@@ -1,5 +1,6 @@
 """This process: starting TensorFlow in it, and what it has used."""
 
+import gc
 import importlib
 import logging
 import os
@@ -46,6 +47,8 @@ def start_tensorflow() -> None:
     for name, value in (_TUNING | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}).items():
         os.environ.setdefault(name, value)
     sys.unraisablehook = _ignore_pool_errors
+    # Importing and tracing make millions of objects that live on, so look for garbage less often.
+    gc.set_threshold(50_000, 20, 100)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         _import_without_keras()
         return

@@ -1,6 +1,5 @@
 """Shared fixtures. Runs are trained once, so a test copies one to change it."""
 
-import gc
 import os
 import shutil
 
@@ -25,9 +24,11 @@ import tensorflow as tf  # noqa: E402
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
-# Tracing makes millions of objects, and collecting would go through TensorFlow's own every time.
-gc.freeze()
-gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that neither worker is left waiting at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "train")
 
 
 @pytest.fixture

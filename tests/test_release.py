@@ -35,6 +35,8 @@ LOGS = {
 RUNS = [(FIRST, name) for name in ("pixels", "discrete", "planet")] + [
     (SECOND, name) for name in ("pixels", "discrete", *LOGS)
 ]
+# Exporting and resuming take the time, so of the second release one run of each kind does them.
+EXPORTED, RESUMED = {"imitation", "demos", "planet"}, {"pixels", "offline", "small", "planet"}
 
 
 def named(value):
@@ -94,12 +96,15 @@ def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, na
     rows = [{key: episode[key][row] for key in future.observations} for row in (0, 1, 2, -1)]
     if name != "small":  # Its bounds were a guess.
         check(f"{name}/actions", [agent.act(row) for row in rows[:3]], 1e-3)
+    if release == FIRST or name in EXPORTED:
         cli("export", run, "--out", old / "new")
         check(f"{name}/first_action", exported_action(old / "new", rows[0]), 1e-3)
     if name == "goals":
         agent.reset(goal=rows[-1])
         check(f"{name}/seeking", [agent.act(row) for row in rows[:3]], 1e-3)
 
+    if release == SECOND and name not in RESUMED:
+        return
     # The optimizers' state, the split and the priorities all shape these updates.
     before = metrics(run)
     offline = ["train.online=false", "data.validation_share=0"] * (run / "episodes").exists()

@@ -68,6 +68,7 @@ def run(tmp_path, offline_run):
     ],
     ids=["plain", "small cache and priorities"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_ten_and_ten_updates_equal_twenty(tmp_path, store, settings):
     data = shutil.copytree(store, tmp_path / "données [1] *")
     split, whole = tmp_path / "é [a] ?", tmp_path / "whole"
@@ -90,9 +91,9 @@ def test_new_flags_are_honoured_or_refused_by_name(run):
         (["--preset", "fast"], "preset"),
         (["--obs", "state"], "env.obs"),
         (["--seed", 1], "seed"),
-        (["--set", "env.action_bounds=[1, 3]"], "env.action_bounds"),
+        (["--set", "train.init=other"], "train.init"),
     ]:
-        was = f"without {name}," if name == "env.action_bounds" else f"with {name} = "
+        was = f"without {name}," if name == "train.init" else f"with {name} = "
         assert f"made {was}" in refused("train", "--logdir", run, "--steps", 300, *flags)
     assert snapshot(run) == before
     flags = ("--steps", 203, "--strategy", "mirrored")
@@ -111,6 +112,7 @@ def test_new_flags_are_honoured_or_refused_by_name(run):
     assert "strategy" not in (run / "config.toml").read_text()
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_an_online_run_resumes_with_no_prefill_and_no_burst(tmp_path):
     split, whole, settings = (
         tmp_path / "split",
@@ -130,6 +132,7 @@ def test_an_online_run_resumes_with_no_prefill_and_no_burst(tmp_path):
     ]
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_data_and_env_together_start_from_the_data(tmp_path, store):
     train(tmp_path, "--data", store, *DOT, "--steps", 30, "--env-steps", 20, set=BARE)
     last = metrics(tmp_path)[-1]
@@ -186,6 +189,7 @@ def test_optimizer_state_follows_a_variables_name(tmp_path):
     assert {name: float(x[0]) for name, x in new.first.items()} == {"added": 0, "b": 2, "a": 1}
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_an_env_that_raises_shows_the_users_line_and_the_run_is_saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tired.py").write_text(TIRED)
@@ -223,6 +227,7 @@ def test_a_second_trainer_is_refused(run):
         assert "Another trainer" in refused("train", "--logdir", run, "--steps", 300)
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_non_finite_updates_are_skipped_and_then_stop_the_run(run, monkeypatch):
     original = Sampler.batch
 
@@ -307,6 +312,7 @@ def test_kills_at_random_moments_lose_nothing(tmp_path):
     )
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stored_run_of_format_1_opens_whole(tmp_path, monkeypatch):
     run = shutil.copytree(TESTS / "fixtures/run-format-1", tmp_path / "run")
     expected = np.load(TESTS / "fixtures/run-format-1.npz")
