@@ -133,7 +133,11 @@ class StagedLoader:
             share = _stacked(batches, slice(first, first + replicas * size))
             first += replicas * size
             with tf.device(host):
-                iterators.append(iter(tf.data.Dataset.from_tensor_slices(share)))
+                dataset = tf.data.Dataset.from_tensor_slices(share)
+                iterators.append(iter(dataset))
+                # A remote host starts its iterator in its own time, and an update could overtake
+                # that. Its operations run in order, so waiting for a later one is enough.
+                dataset.cardinality().numpy()
         return Feed(self._strategy, iterators)
 
 
