@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 # TensorFlow leaves oneDNN off on many CPUs, where it makes convolutions six times faster.
 _TUNING = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+# TensorFlow does without these, but imports them if it can, for old Keras models and TensorBoard.
+_OPTIONAL = ("keras.src.optimizers", "scipy", "boto3")
 
 
 class Usage(NamedTuple):
@@ -47,10 +49,10 @@ def start_tensorflow() -> None:
     for name, value in (_TUNING | {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}).items():
         os.environ.setdefault(name, value)
     sys.unraisablehook = _ignore_pool_errors
-    # Importing and tracing make millions of objects that live on, so look for garbage less often.
+    # Tracing makes millions of objects that live on, so look for garbage less often.
     gc.set_threshold(50_000, 20, 100)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        _import_without_keras()
+        _import_quickly()
         return
     # Some start-up lines are printed by native code before it reads the log level.
     sys.stderr.flush()
@@ -58,21 +60,24 @@ def start_tensorflow() -> None:
     try:
         with Path(os.devnull).open("w") as null:
             os.dup2(null.fileno(), 2)
-            _import_without_keras()
+            _import_quickly()
     finally:
         os.dup2(saved, 2)
         os.close(saved)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
-def _import_without_keras() -> None:
-    """TensorFlow imports this only to load old Keras models, and it takes a third of the time."""
-    unused = "keras.src.optimizers"
-    sys.modules[unused] = None  # type: ignore[assignment]
+def _import_quickly() -> None:
+    hidden = [name for name in _OPTIONAL if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
     try:
         importlib.import_module("tensorflow")
     finally:
-        del sys.modules[unused]
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()  # Modules live until the end, so no search for garbage need visit them.
+        gc.enable()
 
 
 def _ignore_pool_errors(unraisable: Any) -> None:

@@ -12,6 +12,7 @@ from planetrun.train.optim import whitening
 _BETA1 = 0.9
 # With averaging, the share of their lead that the weights have.
 _AHEAD = 0.1
+_OF_ADAM = ("lr", "epsilon", "beta1", "beta2", "beta1_power", "beta2_power")
 
 
 class Optimizer(tf.Module):
@@ -104,13 +105,20 @@ class Optimizer(tf.Module):
         return norm, ok
 
     def _coefficients(self, ok: tf.Tensor, factor: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What all variables share. A Python number would be traced again for each of them."""
         made = tf.cast(ok, tf.float32)
+        rate = made * factor * self._learning_rate
         beta1 = 0.0 if self._settings.optimizer == "rmsprop" or self.lead else _BETA1
         # Each refresh rescales the gradients, so their squares must be forgotten sooner.
         beta2 = 0.99 if self.whiteners else 0.999
         return {
             "made": made,
-            "lr": made * factor * self._learning_rate,
+            "decay": rate * self._settings.weight_decay,
+            "averaging": made * self._averaging,
+            "ahead": tf.constant(_AHEAD),
+            "polyak": made * self._polyak,
+            "lr": rate,
+            "epsilon": tf.constant(self._settings.epsilon, tf.float32),
             "beta1": tf.where(ok, beta1, 1.0),
             "beta2": tf.where(ok, beta2, 1.0),
             "beta1_power": beta1 ** (self.count + 1),
@@ -125,42 +133,40 @@ class Optimizer(tf.Module):
             update(whitener.covariance, whitening.accumulate, (gradients[name], c["made"]))
         for name, variable in self._targets().items():
             if self._settings.weight_decay and variable.shape.rank > 1:
-                update(variable, self._decay, (c["lr"],))
+                update(variable, self._decay, (c["decay"],))
             state = self.first[name], self.second[name], directions[name], c
             if self.lead:
                 update(variable, self._averaged_step, (self.lead[name], *state))
             else:
                 update(variable, self._step, state)
         for follower, variable in zip(self._followers(), self._targets().values(), strict=False):
-            update(follower, self._follow, (variable, c["made"]))
+            update(follower, self._follow, (variable, c["polyak"]))
         update(self.count, lambda count, made: count.assign_add(made), (c["made"],))
 
-    def _decay(self, variable: Any, rate: tf.Tensor) -> Any:
-        return variable.assign_sub(rate * self._settings.weight_decay * variable, read_value=False)
+    def _decay(self, variable: Any, share: tf.Tensor) -> Any:
+        return variable.assign_sub(share * variable, read_value=False)
 
     def _step(
         self, variable: Any, first: Any, second: Any, gradient: tf.Tensor, c: dict[str, tf.Tensor]
     ) -> Any:
-        settings = self._settings
-        if settings.optimizer == "sgd":
+        if self._settings.optimizer == "sgd":
             return variable.assign_sub(c["lr"] * first.assign(c["beta1"] * first + gradient))
         return tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=first.handle,
             v=second.handle,
-            epsilon=settings.epsilon,
             grad=gradient,
-            **{name: value for name, value in c.items() if name != "made"},
+            **{name: c[name] for name in _OF_ADAM},
         )
 
     def _averaged_step(self, variable: Any, lead: Any, *state: Any) -> Any:
         """Steps move the lead, and the average follows it. The variable is a mix of the two."""
-        before = _AHEAD * lead
+        c = state[-1]
+        before = c["ahead"] * lead
         self._step(lead, *state)
-        share = self._averaging * state[-1]["made"]
-        caught_up = share * lead
-        after = _AHEAD * lead.assign_sub(caught_up)
+        caught_up = c["averaging"] * lead
+        after = c["ahead"] * lead.assign_sub(caught_up)
         return variable.assign_add(caught_up + (after - before), read_value=False)
 
-    def _follow(self, follower: Any, variable: Any, made: tf.Tensor) -> Any:
-        return follower.assign_add(made * self._polyak * (variable - follower), read_value=False)
+    def _follow(self, follower: Any, variable: Any, share: tf.Tensor) -> Any:
+        return follower.assign_add(share * (variable - follower), read_value=False)

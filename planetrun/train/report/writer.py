@@ -12,7 +12,7 @@ from planetrun.data import rollout
 from planetrun.data.windows import Batch
 from planetrun.rundir import RunDir
 from planetrun.specs import Episode, Spec
-from planetrun.summaries import events, gifs, plots, views
+from planetrun.summaries import events, gifs, views
 from planetrun.summaries.background import Background
 from planetrun.summaries.statistics import Accumulator
 from planetrun.train.report.probes import Arrays, Probes
@@ -153,7 +153,7 @@ class Writer:
         self._train.image(step, "predictions/frames", gifs.encode_gif(video, fps=6))
         if self._spec.reward:
             true, predicted = ([pair[i]["reward"][1:] for pair in windows] for i in (0, 1))
-            self._train.image(step, "predictions/reward", plots.reward_plot(true, predicted))
+            self._train.image(step, "predictions/reward", _reward_plot(true, predicted))
 
     def _draw_episode(self, env_steps: int, episode: Episode, prediction: Arrays) -> None:
         pictures = {
@@ -161,7 +161,7 @@ class Writer:
             "video_prediction": gifs.encode_gif(
                 views.prediction_view(self._spec, episode, prediction)
             ),
-            "reward": plots.reward_plot([episode["reward"][1:]], [prediction["reward"][1:]]),
+            "reward": _reward_plot([episode["reward"][1:]], [prediction["reward"][1:]]),
         }
         for name, picture in pictures.items():
             self._episodes.image(env_steps, f"episodes/{name}", picture)
@@ -180,3 +180,9 @@ class Writer:
         self._background.submit(self._train.close)
         self._background.submit(self._episodes.close)
         self._background.close()
+
+
+def _reward_plot(true: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> bytes:
+    from planetrun.summaries import plots  # Matplotlib would delay the first update.
+
+    return plots.reward_plot(true, predicted)
