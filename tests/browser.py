@@ -32,5 +32,8 @@ def page_facts(chromium, page, width):
         frame.write_text("<pre></pre>" + FRAME.format(url=page.as_uri(), width=width))
         as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
         command = [chromium, *FLAGS.split(), *as_root, f"--user-data-dir={scratch}", frame.as_uri()]
-        document = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+        env = os.environ | {"LD_PRELOAD": ""}  # Chromium has an allocator of its own.
+        document = subprocess.run(
+            command, capture_output=True, text=True, timeout=120, env=env
+        ).stdout
     return json.loads(html.unescape(re.search("<pre>(.*)</pre>", document, re.S)[1]))

@@ -15,8 +15,12 @@ from planetrun.errors import PlanetrunError
 # Tests run side by side, and small models gain nothing from threads that spin while they wait.
 for pool in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(pool, "1")
-# What XLA compiles here runs for a few steps, which would never repay LLVM's optimising.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# What XLA compiles here runs for a few steps, which would never repay optimising its machine code.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
 runtime.start_tensorflow()
 import tensorflow as tf  # noqa: E402
 

@@ -24,6 +24,8 @@ DOT = ("--env", f"{TOY}:Dot", "--obs", "state")
 QUIET = ["train.summaries=loss"]
 # For tests of processes and files, which the critic would only make slower to start.
 BARE = [*QUIET, "critic.enabled=false", "loss.prior_reward=0", "train.averaging=0"]
+# Each step of a window and each iteration of the planner is traced, which takes time.
+BRIEF = ["train.sequence_length=3", "planner.iterations=1"]
 # With the four windows of preset debug, 200 updates leave the dynamics to chance.
 STEADY = "train.batch_size=16"
 TESTS = Path(__file__).parent

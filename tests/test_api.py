@@ -26,7 +26,7 @@ print("started", flush=True)
 before = state()
 agent = planetrun.train(
     sys.argv[1], env="toy_envs:Dot", obs="state", preset="debug", env_steps=80, seed=3,
-    settings={"train.summaries": "loss", "train.eval_every": 0},
+    settings={"train.summaries": "loss", "train.eval_every": 0, "critic.enabled": False},
 )
 assert 0 <= agent.act([0.5])[0] <= 4
 assert state() == before, (state(), before)
@@ -41,10 +41,11 @@ def test_a_script_trains_as_the_command_does_and_keeps_its_global_state(tmp_path
         done = subprocess.run(command, cwd=TESTS, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
     flags = (*DOT, "--env-steps", 80, "--seed", 3)
-    train(tmp_path / "command", *flags, set=[*QUIET, "train.eval_every=0"])
+    train(tmp_path / "command", *flags, set=[*QUIET, "train.eval_every=0", "critic.enabled=false"])
     assert_same_tensors(saved_tensors(tmp_path / "script"), saved_tensors(tmp_path / "command"))
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_what_the_caller_spent_before_is_not_counted_as_the_runs(tmp_path, store, monkeypatch):
     clock = time.process_time
     monkeypatch.setattr(time, "process_time", lambda: clock() + 60 * 1000)
@@ -52,6 +53,7 @@ def test_what_the_caller_spent_before_is_not_counted_as_the_runs(tmp_path, store
     assert 0 < metrics(tmp_path)[-1]["usage/cpu_minutes"] < 1000
 
 
+@pytest.mark.usefixtures("unoptimised")
 def test_ctrl_c_saves_and_then_reaches_the_caller(tmp_path, store, monkeypatch, request):
     from planetrun.data.replay import Replay
 

@@ -165,6 +165,7 @@ def test_a_killed_sweep_leaves_no_trainer_resumes_and_carries_on_past_a_failure(
         f'envs = ["Absent-v0", "{TOY}:Dot"]\nseeds = [3]\nepisodes = 2\n'
         '[settings]\npreset = "debug"\nenv.obs = "state"\n'
         '"train.env_steps" = 400\ntrain.log_every = 5\ncritic.enabled = false\n'
+        'train.summaries = "loss"\ntrain.averaging = 0\nplanner.iterations = 1\n'
     )
     command, run = ("sweep", file, "--out", out, "--jobs", 2), out / f"default_{TOY}-Dot_seed3"
     process = start(*command)

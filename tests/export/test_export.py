@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from support import ALONE, QUIET, TESTS, TOY, cli, episodes, json_of, refused, train
+from support import ALONE, BRIEF, QUIET, TESTS, TOY, cli, episodes, json_of, refused, train
 from toy_envs import Dot, Spaces
 
 import planetrun
@@ -65,6 +65,7 @@ def test_unusual_spaces_work_from_training_to_gifs_and_export(tmp_path, observat
         tmp_path / "run",
         [f"env.kwargs.observation={observation}", f"env.kwargs.action={action}"],
     )
+    settings += [*BRIEF, "train.averaging=0"]
     train(run, "--env", f"{TOY}:Spaces", "--obs", obs, "--env-steps", 30, set=settings)
     assert {len(episode["action"]) - 1 for episode in episodes(run / "episodes")} == {1, 5, 9}
     assert sorted(json_of("visualize", run, "--episodes", 3)["returns"]) == [1, 5, 9]

@@ -33,7 +33,7 @@ def test_the_dot_is_centred_from_pixels(tmp_path):
         "--env-steps",
         400,
         # Two random episodes may leave one end of the line unseen.
-        set=["train.update_ratio=2", "train.batch_size=8", "explore.random_episodes=6"],
+        set=[*QUIET, "train.update_ratio=2", "train.batch_size=8", "explore.random_episodes=6"],
     )
     result = json_of("visualize", tmp_path, "--episodes", 6)
     assert result["random_mean_return"] < 10 and result["mean_return"] > 16.5  # 20 is out of reach.
@@ -47,6 +47,7 @@ def test_the_dot_is_centred_from_pixels(tmp_path):
 @pytest.mark.parametrize("critic", ["true", "false"])
 def test_a_constant_reward_until_failure_is_solved(tmp_path, critic):
     settings = [
+        *QUIET,
         f"critic.enabled={critic}",
         "train.update_ratio=1.5",
         "train.batch_size=16",

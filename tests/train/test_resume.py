@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from support import (
     BARE,
+    BRIEF,
     DOT,
     QUIET,
     ROOT,
@@ -72,9 +73,9 @@ def run(tmp_path, offline_run):
 def test_ten_and_ten_updates_equal_twenty(tmp_path, store, settings):
     data = shutil.copytree(store, tmp_path / "données [1] *")
     split, whole = tmp_path / "é [a] ?", tmp_path / "whole"
-    train(split, "--data", data, "--steps", 10, set=QUIET + settings)
+    train(split, "--data", data, "--steps", 10, set=QUIET + BRIEF + settings)
     cli("train", "--logdir", split, "--steps", 20)
-    train(whole, "--data", data, "--steps", 20, set=QUIET + settings)
+    train(whole, "--data", data, "--steps", 20, set=QUIET + BRIEF + settings)
     assert_same_tensors(saved_tensors(split.rename(tmp_path / "moved")), saved_tensors(whole))
 
 
@@ -117,7 +118,7 @@ def test_an_online_run_resumes_with_no_prefill_and_no_burst(tmp_path):
     split, whole, settings = (
         tmp_path / "split",
         tmp_path / "whole",
-        [*QUIET, "train.update_ratio=0.25"],
+        [*QUIET, *BRIEF, "train.update_ratio=0.25"],
     )
     train(split, *DOT, "--env-steps", 80, set=settings)
     cli("train", "--logdir", split, "--env-steps", 160)

@@ -83,10 +83,12 @@ def two_workers(tmp_path, *arguments):
             worker.kill()
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("victim", [0, 1])
 def test_two_workers_agree_and_resume_after_one_is_killed(tmp_path, store, victim):
     run, source = tmp_path / "run", DOT if victim else ("--data", store, "--obs", "state")
     source += ("--set", "critic.enabled=false") * victim  # The other case has the critic.
+    source += ("--set", "train.sequence_length=2")  # Each step of a window is traced.
     with two_workers(tmp_path, *source, "--steps", 10**6) as workers:
         wait_until(lambda: len(metrics(run)) > 4, *workers)
         workers[victim].kill()
@@ -101,7 +103,7 @@ def test_two_workers_agree_and_resume_after_one_is_killed(tmp_path, store, victi
     steps = [step for step, _ in summaries(run)["loss/total"]]
     assert steps == [*range(5, total, 5), total]
     if not victim:
-        train(tmp_path / "alone", *source, "--steps", total, set=[*QUIET, "train.log_every=5"])
+        train(tmp_path / "alone", *source, "--steps", 5, set=[*QUIET, "train.log_every=5"])
         assert metrics(run)[0]["loss/total"] == pytest.approx(
             metrics(tmp_path / "alone")[0]["loss/total"], rel=1e-4
         )
