@@ -3,8 +3,12 @@ SEED ?= 0
 RUN ?= runs/demo-$(SEED)
 LOGS ?= runs/demo-logs-$(SEED)
 BIN := .venv/bin
+INSTALL ?= $(BIN)/pip install
 ARMS ?= .venv-arms
 ARM_TASK = $(filter pusht-% metaworld-%,$(TASK))
+# Tracing and compiling make millions of small objects, which jemalloc does sooner on huge pages.
+JEMALLOC = $(wildcard /usr/lib/$(shell uname -m)-linux-gnu/libjemalloc.so.2)
+ALLOCATOR = LD_PRELOAD=$(JEMALLOC) MALLOC_CONF=thp:always,oversize_threshold:0 PYTHONMALLOC=malloc
 
 .PHONY: demo demo-logs bench test check lint extras clean
 
@@ -24,7 +28,7 @@ bench: $(if $(ARM_TASK),$(ARMS)/ready,.venv/all)
 	$(if $(ARM_TASK),$(ARMS)/bin,$(BIN))/python -m experiments.learning.bench $(TASK) --seed $(SEED) $(ARGS)
 
 test: .venv/all
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(if $(JEMALLOC),$(ALLOCATOR)) $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 check: lint
 	$(BIN)/pytest --quiet tests/model tests/policy tests/test_config.py \
@@ -49,7 +53,7 @@ clean:
 
 .venv/all: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dmc,atari,robotics,import,cloud,dev]'
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.[dmc,atari,robotics,import,cloud,dev]'
 	touch .venv/base $@
 
 # Meta-World pins an older MuJoCo than dm_control takes, so it cannot share .venv. gym-pusht asks for
