@@ -17,6 +17,7 @@ from planetrun.data.importers.check.held import Held, Holdings
 from planetrun.data.importers.check.staged import Staged
 from planetrun.data.importers.options import Options
 from planetrun.data.importers.read import sources
+from planetrun.data.importers.read.formats import rosbag
 from planetrun.data.importers.write import staging
 from planetrun.data.importers.write.staging import Staging
 from planetrun.data.store import Record, Store
@@ -40,6 +41,9 @@ def import_episodes(
 ) -> Outcome:
     store, notes = Store(out), list[str]()
     found = sources.find(paths, out, options, notes)
+    bags = {x.path: x.reader for x in found if isinstance(x.reader, rosbag.Bags)}
+    if bags and not rosbag.is_told(options):
+        return _ask_for_topics(bags, dry_run)
     if env := store.record().env:
         raise PlanetrunError(
             f"{out} holds episodes collected in {env.name}. Import into another --out; train "
@@ -54,7 +58,8 @@ def import_episodes(
     kinds = options.resample
     if options.fps and not kinds:
         again = sources.find(paths, out, options, [])  # A reader reads its files once.
-        kinds = pipeline.Converter(options, sizes, record, out).survey(again)
+        others = [x for x in again if x.path not in bags]  # A bag is read at that rate.
+        kinds = pipeline.Converter(options, sizes, record, out).survey(others)
     converter, by_source = pipeline.Converter(options, sizes, record, out), _BySource()
     with Staging(store, _command(paths, options), [x.identity for x in held], dry_run) as stage:
         first = kept[0].info if kept else None
@@ -79,6 +84,14 @@ def import_episodes(
     added, replaced = len(changes.new), len(changes.reread) + len(changes.outgrown)
     summary = converter.summary.lines(staged, converter.rate.fps)
     return Outcome(added, len(staged) - added, replaced, len(converter.rejected), summary)
+
+
+def _ask_for_topics(bags: dict[Path, rosbag.Bags], dry_run: bool) -> Outcome:
+    """A dry run lists the topics of every bag. Any other stops, with those of the first."""
+    listings = (reader.listing(path) for path, reader in bags.items())
+    if not dry_run:
+        raise PlanetrunError("\n".join([rosbag.ADVICE, *next(listings)]))
+    return Outcome(0, 0, 0, 0, [*(line for lines in listings for line in lines), rosbag.ADVICE])
 
 
 def _kept(held: Sequence[Held], found: Sequence[sources.Source], options: Options) -> list[Held]:

@@ -14,6 +14,7 @@ from planetrun.data.importers.reader import Array
 
 _MAGIC = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"II*\0", b"MM\0*")
 Size = tuple[int, int]
+FILES = np.dtype(object, metadata={"holds": "bytes"})  # For rows that `decoded` may read.
 
 
 class Frames:
@@ -42,18 +43,9 @@ def decoded(where: object, key: str, array: Array, bgr: bool = False) -> Array:
 
     def decode(row: int, data: bytes, size: Size | None) -> np.ndarray:
         try:
-            with Image.open(io.BytesIO(bytes(data)), formats=("JPEG", "PNG", "TIFF")) as image:
-                deep = image.mode.startswith(("I", "F"))
-                mode = "F" if deep else "L" if image.mode in ("L", "1") else "RGB"
-                if size and image.size[::-1] != like.shape[:2]:
-                    raise ValueError("its size differs from the first one's")
-                if size:  # A JPEG file unpacks faster at a fraction of its size.
-                    image.draft(None, (4 * size[1], 4 * size[0]))
-                frame = image if image.mode == mode else image.convert(mode)
-                if size and size != like.shape[:2]:
-                    frame = frame.resize(size[::-1], Image.Resampling.BOX)
-                return np.atleast_3d(np.asarray(frame))[..., :: -1 if bgr else 1]
-        except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+            full = (like.shape[0], like.shape[1]) if size else None
+            return unpack(bytes(data), full, size)[..., :: -1 if bgr else 1]
+        except (ValueError, TypeError) as error:
             raise BadEpisode(where, f"row {row} of '{key}' is a bad image ({error}).") from None
 
     def read(start: int, stop: int, size: Size) -> np.ndarray:
@@ -65,6 +57,31 @@ def decoded(where: object, key: str, array: Array, bgr: bool = False) -> Array:
 
     like = decode(0, first, None)
     return Frames((array.shape[0], *like.shape), like.dtype, read)
+
+
+def unpack(data: bytes, full: Size | None = None, size: Size | None = None) -> np.ndarray:
+    """An image file as `[H, W, C]`, shrunk from `full` to `size`. A bad one raises a ValueError."""
+    try:
+        with Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF")) as image:
+            deep = image.mode.startswith(("I", "F"))
+            mode = "F" if deep else "L" if image.mode in ("L", "1") else "RGB"
+            if full and image.size[::-1] != full:
+                raise ValueError("its size differs from the first one's")
+            if size:  # A JPEG file unpacks faster at a fraction of its size.
+                image.draft(None, (4 * size[1], 4 * size[0]))
+            frame = image if image.mode == mode else image.convert(mode)
+            if size and size != full:
+                frame = frame.resize(size[::-1], Image.Resampling.BOX)
+            return np.atleast_3d(np.asarray(frame))
+    except Image.UnidentifiedImageError:
+        raise ValueError("it is no JPEG, PNG or TIFF file") from None
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(str(error)) from None
+
+
+def as_depth(values: np.ndarray) -> np.ndarray:
+    """As float32, with zero where a sensor gave NaN or infinity for want of a reading."""
+    return np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
 
 
 def is_pickled(array: Array) -> bool:

@@ -139,6 +139,7 @@ class Converter:
 
     def _cut(self, log: Log, origin: Origin) -> Iterator[_Cut]:
         options = self._options
+        self.summary.contents = self.summary.contents or log.contents
         table = assignment.assign(log, options, self._counters)
         plan = boundaries.whole_log(table) if log.verbatim else boundaries.plan(table, log, options)
         conversion = self.columns.conversion(table)

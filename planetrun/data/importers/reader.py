@@ -29,6 +29,7 @@ class Log(NamedTuple):
     action: ActionSpec | None = None  # If the source declares its action space.
     one_hot: bool = False  # Whether its tool writes discrete actions as one-hot floats.
     verbatim: bool = False  # Whether it is one episode with planetrun's names and alignment.
+    contents: Sequence[str] = ()  # Lines for the summary, on what else its file holds.
 
 
 class Reader(Protocol):

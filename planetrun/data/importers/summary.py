@@ -29,6 +29,7 @@ class Summary:
         self._alignments: dict[str, None] = {}
         self._rates: set[float] = set()  # That were resampled.
         self._kinds: tuple[str, ...] = ()
+        self.contents: Sequence[str] = ()  # Of the first log that lists any.
 
     def resampled(self, fps: float, kinds: tuple[str, ...]) -> None:
         self._rates.add(fps)
@@ -69,6 +70,7 @@ class Summary:
         roles = [(_short(k), _role(*role, columns)) for k, role in self._roles.items()]
         width = min(40, max(len(name) for name, _ in roles))
         return [
+            *self.contents,
             *(f"{name:<10} {fact}" for name, fact in facts.items()),
             "arrays",
             *(f"  {name:<{width}}  {role}" for name, role in roles),

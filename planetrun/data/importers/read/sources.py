@@ -9,6 +9,7 @@ from planetrun.data.importers.read import formats, limits
 from planetrun.data.importers.read.containers import lfs
 from planetrun.data.importers.read.formats.dreamerv3 import DreamerV3
 from planetrun.data.importers.read.formats.minari_datasets import Minari
+from planetrun.data.importers.read.formats.rosbag import Bags
 from planetrun.data.importers.read.formats.tables import Tables
 from planetrun.data.importers.reader import Reader
 from planetrun.errors import PlanetrunError
@@ -63,19 +64,29 @@ def find(paths: Sequence[Path], out: Path, options: Options, notes: list[str]) -
             raise PlanetrunError(
                 f"{path} is a source, which import never changes. Use another --out."
             )
-    # Trainers write tables of scores beside their episodes.
-    tables = [path for path, reader in found.values() if isinstance(reader, Tables)]
-    beside = [path for path in tables if path not in paths] if len(tables) < len(found) else []
-    if beside:
-        notes.append(
-            f"Did not read {len(beside)} tables beside the other data, such as {beside[0]}. To "
-            "import them, pass --format table."
-        )
-    chosen = [pair for pair in found.values() if pair[0] not in beside]
+    chosen = list(found.values())
+    # Robots keep bags beside what was made of them, and trainers write tables of scores.
+    if not any(flag.startswith("/") for flag in options.keys):
+        chosen = _without(Bags, "rosbag", chosen, paths, notes)
+    chosen = _without(Tables, "table", chosen, paths, notes)
     for path, reader in chosen:
         if isinstance(reader, Tables) and path.suffix.lower() == ".parquet":
             limits.check_parquet(path)
     return [_source(*pair, notes) for pair in _in_order(chosen, options)]
+
+
+def _without(
+    kind: type, name: str, found: list[tuple[Path, Reader]], named: Sequence[Path], notes: list[str]
+) -> list[tuple[Path, Reader]]:
+    """Leaves out the sources of one format that were merely found beside those of others."""
+    own = [path for path, reader in found if isinstance(reader, kind)]
+    beside = [path for path in own if path not in named] if len(own) < len(found) else []
+    if beside:
+        notes.append(
+            f"Did not read {len(beside)} {name}s beside the other data, such as {beside[0]}. To "
+            f"import them, pass --format {name}."
+        )
+    return [pair for pair in found if pair[0] not in beside]
 
 
 def _in_order(found: list[tuple[Path, Reader]], options: Options) -> list[tuple[Path, Reader]]:
@@ -108,5 +119,6 @@ def _nothing(paths: Sequence[Path], options: Options, others: list[Path]) -> Pla
     if pickles := [path for path in others if path.suffix in _PICKLES]:
         advice = f"Loading {pickles[0].name} could run any code, so save its arrays as an npz."
     return PlanetrunError(
-        f"There is no .npz, HDF5, zarr, CSV, Parquet, LeRobot or Minari data in {places}. {advice}"
+        "There is no .npz, HDF5, zarr, CSV, Parquet, LeRobot, Minari, RLDS or ROS bag data in "
+        f"{places}. {advice}"
     )

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from planetrun.data.episode import BadEpisode
-from planetrun.data.importers import arrays
+from planetrun.data.importers import arrays, frames
 from planetrun.data.importers.read.containers import lfs
 from planetrun.data.importers.reader import Array
 
-_FILES = np.dtype(object, metadata={"holds": "bytes"})
 _BATCH_ROWS = 16
 
 
@@ -169,7 +168,7 @@ def to_numpy(where: object, key: str, values: Any) -> np.ndarray:
     if types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         values, kind = values.field("bytes"), pyarrow.binary()
     if types.is_binary(kind) or types.is_large_binary(kind):
-        return values.to_numpy(zero_copy_only=False).astype(_FILES).reshape(shape)
+        return values.to_numpy(zero_copy_only=False).astype(frames.FILES).reshape(shape)
     if types.is_string(kind) or types.is_large_string(kind):
         return np.array(values.fill_null("").to_pylist(), str).reshape(shape)
     if types.is_decimal(kind) or (types.is_boolean(kind) and values.null_count):

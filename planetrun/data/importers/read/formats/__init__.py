@@ -20,7 +20,9 @@ from planetrun.data.importers.read.formats import (
     logs,
     minari_datasets,
     ogbench,
+    rlds,
     robomimic,
+    rosbag,
     stable_baselines,
     stable_worldmodel,
     tables,
@@ -42,7 +44,7 @@ _LAYOUTS: dict[str, ModuleType] = {
     "stable-worldmodel": stable_worldmodel,
     "logs": logs,
 }
-NAMES = (*_LAYOUTS, "dreamerv3", "minari", "lerobot", "table")
+NAMES = (*_LAYOUTS, "dreamerv3", "minari", "lerobot", "rosbag", "rlds", "table")
 
 
 class ArrayFiles:
@@ -78,17 +80,21 @@ def readers(options: Options) -> Sequence[Reader]:
         raise PlanetrunError(
             f"Unknown --format {name}. Choose from: {', '.join(NAMES)}, or my_module:MyReader."
         )
-    if name == "table":
-        return [tables.Tables(options)]
-    if name == "lerobot":
-        return [lerobot.LeRobot(options)]
+    alone: dict[str | None, Reader] = {
+        "lerobot": lerobot.LeRobot(options),
+        "rosbag": rosbag.Bags(options),
+        "rlds": rlds.Rlds(options),
+        "table": tables.Tables(options),
+    }
+    if name in alone:
+        return [alone[name]]
     return [
         dreamerv3.DreamerV3(options),
         minari_datasets.Minari(),
-        lerobot.LeRobot(options),
+        alone["lerobot"],
         imitation.Trajectories(),
         ArrayFiles(options),
-        tables.Tables(options),
+        *(alone[key] for key in ("rlds", "rosbag", "table")),
     ]
 
 
