@@ -88,10 +88,10 @@ def import_episodes(
 
 def _ask_for_topics(bags: dict[Path, rosbag.Bags], dry_run: bool) -> Outcome:
     """A dry run lists the topics of every bag. Any other stops, with those of the first."""
-    listings = (reader.listing(path) for path, reader in bags.items())
     if not dry_run:
-        raise PlanetrunError("\n".join([rosbag.ADVICE, *next(listings)]))
-    return Outcome(0, 0, 0, 0, [*(line for lines in listings for line in lines), rosbag.ADVICE])
+        raise next(reader.question(path) for path, reader in bags.items())
+    lines = [line for path, reader in bags.items() for line in reader.listing(path)]
+    return Outcome(0, 0, 0, 0, [*lines, rosbag.ADVICE])
 
 
 def _kept(held: Sequence[Held], found: Sequence[sources.Source], options: Options) -> list[Held]:

@@ -101,6 +101,9 @@ class Rlds:
                     return
                 found = None
             if name != key:
+                if found is None and dropped.get(name) != "":
+                    note = f"Left out '{name}', which the steps lack or which has no one shape."
+                    log = log._replace(notes=[*log.notes, note])
                 steps[name] = np.zeros(()) if found is None else found
             elif found is not None and found.shape == (1,):
                 facts[key] = found
@@ -160,10 +163,10 @@ def _shard_lengths(folder: Path) -> dict[tuple[str, int], int]:
 def _described(path: Path) -> dict[str, _Feature]:
     try:
         return dict(_features(json.loads(path.read_bytes())["featuresDict"]["features"]))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise BadEpisode(
             path,
-            f"it is missing, damaged or in an older form ({error!r}), and only it gives the shapes "
+            "it is missing, damaged or in an older form, and only it gives the shapes "
             "of what the shards hold. Download it from the data set's folder.",
         ) from None
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import robot_logs
+from data.importers import streamed_logs
 from logged import (
     Run,
     assert_film,
@@ -140,6 +141,14 @@ def write(path, monkeypatch):
             names = ("state", "torque", "reward")
             pairs = ((n, pair) for n, r in enumerate(RUNS) for pair in zip(names, r, strict=True))
             write_hdf5(path, {f"trial{n}/{key}": x for n, (key, x) in pairs})
+            return {"runs": RUNS}
+        case "bags":
+            path.mkdir()
+            for run, storage in zip(RUNS, streamed_logs.STORAGES, strict=True):
+                streamed_logs.arm_bag(path / f"{len(list(path.iterdir()))}.bag", run, storage)
+            return {"runs": RUNS, "rewards": False}
+        case "bridge":
+            streamed_logs.write_rlds(path / "0.1.0", [*map(streamed_logs.rlds_episode, RUNS)])
             return {"runs": RUNS}
         case "robot.csv":
             values = np.column_stack([numbers(RUNS), *flat(RUNS).values()])

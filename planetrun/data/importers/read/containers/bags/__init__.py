@@ -13,8 +13,6 @@ from planetrun.data.importers.read.containers import lfs, records
 from planetrun.data.importers.read.containers.bags import chunked, mcap, ros1, sqlite
 from planetrun.data.importers.read.containers.bags.stored import Storage, zstd
 
-SUFFIXES = (".bag", ".bag.active", ".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
-
 
 def open_file(path: Path, stack: contextlib.ExitStack) -> Storage:
     lfs.refuse_pointer(path)

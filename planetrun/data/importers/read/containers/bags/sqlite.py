@@ -1,4 +1,4 @@
-"""The SQLite files of ROS 2. Where SQLite gives up, the messages are taken from the pages."""
+"""The SQLite files of ROS 2. The messages of a damaged one are taken straight from its pages."""
 
 import contextlib
 import itertools
@@ -29,7 +29,7 @@ class Database:
         self._cut_off = len(data) < self._page * int.from_bytes(data[28:32])
         address, recent = f"{file.resolve().as_uri()}?immutable=1", Path(f"{file}-wal")
         if recent.is_file() and recent.stat().st_size:
-            # A killed recorder left messages there. SQLite writes as it reads them, so it gets a copy.
+            # A killed recorder left messages there. SQLite writes to read them, so it gets a copy.
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             shutil.copyfile(recent, Path(folder, "bag-wal"))
             address, self._cut_off = shutil.copyfile(file, Path(folder, "bag")).as_uri(), False
@@ -49,7 +49,7 @@ class Database:
             raise BadEpisode(path, f"its list of topics cannot be read ({error}).") from None
 
     def messages(self) -> Iterator[tuple[Channel, int, Place]]:
-        for topic, time, place in self._rows():
+        for topic, time, place in self._queried() if self._is_sound() else self._salvaged():
             if topic in self.channels and isinstance(time, int):
                 yield self.channels[topic], time, place
 
@@ -58,21 +58,31 @@ class Database:
             return self._cell(place[1])[3]
         return self._db.execute("SELECT data FROM messages WHERE id = ?", place[1:2]).fetchone()[0]
 
-    def _rows(self) -> Iterator[tuple[int, int, Place]]:
-        done = -math.inf
-        if not self._cut_off:  # SQLite would fill the last page with zeros.
-            with contextlib.suppress(sqlite3.DatabaseError):
-                query = "SELECT id, topic_id, timestamp, data FROM messages ORDER BY id"
-                for number, topic, time, body in self._db.execute(query):
-                    done = number
-                    if isinstance(body, bytes):
-                        yield topic, time, (_ROW, number, 0)
-                return
+    def _is_sound(self) -> bool:
+        """SQLite would read a damaged page as rubbish, and fill up one that is cut off."""
+        with contextlib.suppress(sqlite3.DatabaseError, UnicodeDecodeError):
+            self._db.execute("SELECT id, topic_id, timestamp, data FROM messages LIMIT 0")
+            verdict = self._db.execute("PRAGMA quick_check(1)").fetchone()
+            return verdict == ("ok",) and not self._cut_off
+        return False
+
+    def _queried(self) -> Iterator[tuple[int, int, Place]]:
+        query = "SELECT id, topic_id, timestamp FROM messages WHERE typeof(data) = 'blob'"
+        for number, topic, time in self._db.execute(query):
+            yield topic, time, (_ROW, number, 0)
+
+    def _salvaged(self) -> Iterator[tuple[int, int, Place]]:
+        """The rows whose neighbours are whole too. Damage may begin or end within the others."""
+        before, waiting = 0, list[tuple[int, int, Place]]()
         for at in self._cells():
-            with contextlib.suppress(*MALFORMED):
+            try:
                 number, topic, time, _ = self._cell(at)
-                if number > done:
-                    yield topic, time, (_CELL, at, 0)
+            except MALFORMED:
+                continue
+            follows = number == before + 1
+            yield from waiting * follows
+            before, waiting = number, [(topic, time, (_CELL, at, 0))] * follows
+        yield from waiting * self._cut_off
         state = f"cut off at byte {len(self._data):,}" if self._cut_off else "damaged"
         self.faults.append(
             BadEpisode(
@@ -90,7 +100,7 @@ class Database:
                 yield from (page + offset for offset in offsets if 8 < offset < self._page)
 
     def _cell(self, at: int) -> tuple[int, int, int, bytes]:
-        """A message's id, topic, time and data, as SQLite's "Database File Format" lays them out."""
+        """A message's id, topic, time and data, as SQLite's file format lays them out."""
         data, page = self._data, self._page
         (size, number), used = _varints(data[at : at + 18], 2)
         least = (page - 12) * 32 // 255 - 23

@@ -15,7 +15,6 @@ from planetrun import images
 from planetrun.data.episode import BadEpisode
 from planetrun.data.importers import names
 from planetrun.data.importers.options import Options, natural
-from planetrun.data.importers.read.containers import bags
 from planetrun.data.importers.read.containers.opened import require
 from planetrun.data.importers.read.formats.rosbag import clock, columns, messages
 from planetrun.data.importers.read.formats.rosbag.topics import Bag, Tap
@@ -27,6 +26,7 @@ ADVICE = (
     "A bag does not say which topic is the action and which are observed. Name them, as in "
     "--key action=/cmd_vel --key state=/joint_states --key image=/camera/image_raw."
 )
+_ROS2 = (".mcap", ".db3", ".mcap.zstd", ".db3.zstd")
 _TIME = "time in the bag"
 # A longer stretch becomes several episodes, so that memory does not grow with a bag's length.
 _MOST_ROWS, _MOST_MB = 10_000, 256
@@ -53,6 +53,14 @@ class Bags:
             heading = [f"topics of {path}"] * bool(bag.topics or not bag.faults)
             return [*heading, *bag.listing(), *map(str, bag.faults)]
 
+    def question(self, path: Path) -> PlanetrunError:
+        """The error for a command that does not name the topics."""
+        with contextlib.ExitStack() as stack:
+            bag = _open(path, [], stack)
+        if bag.faults and not bag.topics:
+            return bag.faults[0]
+        return PlanetrunError(f"{path}: {ADVICE} {bag.overview} --dry-run gives their rates.")
+
     def read(self, path: Path) -> Iterator[Log | BadEpisode]:
         flags = [(flag.split(","), ours) for flag, ours in self._options.keys.items()]
         wanted = [part.strip() for parts, ours in flags for part in parts if ours]
@@ -72,10 +80,11 @@ def is_told(options: Options) -> bool:
 
 
 def _files(path: Path) -> list[Path]:
-    found = sorted(path.iterdir(), key=natural) if path.is_dir() else [path]
-    files = [x for x in found if x.name.lower().endswith(bags.SUFFIXES) and x.is_file()]
+    if not path.is_dir():
+        return [path] * path.name.lower().endswith((".bag", ".bag.active", *_ROS2))
+    files = {x for x in path.iterdir() if x.name.endswith(_ROS2) and not x.name.startswith(".")}
     # Playing a compressed bag leaves an unpacked copy beside it.
-    return [x for x in files if x == path or not (x.name[0] == "." or x.with_suffix("") in files)]
+    return sorted((x for x in files if x.with_suffix("") not in files and x.is_file()), key=natural)
 
 
 def _metadata(folder: Path) -> str:
@@ -108,8 +117,7 @@ def _taps(path: Path, bag: Bag, part: str) -> dict[str, Tap]:
     taps = [tap for (wanted, _), tap in bag.taps.items() if wanted == part]
     empty = part.strip("/") in {x.strip("/") for x in bag.topics} and all(x.field for x in taps)
     if empty or not taps:
-        lines = "\n".join(bag.listing())
-        raise BadEpisode(path, f"--key names {part}, which has no messages. Its topics:\n{lines}")
+        raise BadEpisode(path, f"--key names {part}, which has no messages. {bag.overview}")
     found = {tap.topic: tap for tap in taps if not tap.field}
     if not found or part.strip("/") in {topic.strip("/") for topic in found}:
         found = {part: max(taps, key=lambda tap: len(tap.topic))}
@@ -154,7 +162,7 @@ class _Recording:
 
     def _pulses(self, role: str, may_rest: bool) -> list[clock.Pulse]:
         taps = (tap for name, tap in self._taps.items() if self._roles[name] == role)
-        return [pulse for tap in taps for pulse in columns.pulses(tap, may_rest)]
+        return [pulse for tap in taps for pulse in columns.pulses(tap, may_rest, role == "action")]
 
     def _remarks(self) -> list[str]:
         fastest = max(self._seen, key=lambda x: x.rate)

@@ -14,18 +14,23 @@ _RARE = SECOND / 2  # A topic that is slower than this, and irregular, is sent o
 
 
 class Pulse:
-    """When some columns of a topic were sent."""
+    """When some columns of a topic were sent. One that `rests` is never silent."""
 
-    def __init__(self, name: str, times: np.ndarray, may_rest: bool) -> None:
+    def __init__(self, name: str, times: np.ndarray, may_rest: bool, command: bool) -> None:
         self.name, self.times = name, times
         gaps = np.diff(times)
         gaps = gaps[gaps > 0] if gaps.any() else np.zeros(1)
         low, median, high = np.percentile(gaps, [25, 50, 75])
         regular = len(gaps) > 2 and high < 1.2 * low
         self.rests = may_rest and not regular and not 0 < median < _RARE
-        mean = gaps[gaps <= max(_MISSED * median, _BRIEF)].mean()
+        paused = gaps > max(_MISSED * median, _BRIEF)
+        mean = gaps[~paused].mean()
         # Dropped messages lengthen the mean, and messages that come in bursts shorten the median.
         self.interval = float(gaps[gaps <= 1.5 * median].mean() if mean < 1.3 * median else mean)
+        # A keyboard repeats its command while a key is down, and the pauses between keys are usual.
+        bursts = np.diff(np.cumsum(gaps * ~paused)[paused], prepend=0)
+        self.keyed = command and len(bursts) > 3 and np.median(bursts) < _RARE
+        self.interval = float(np.median(gaps[paused])) if self.keyed else self.interval
 
     @property
     def rate(self) -> float:
@@ -55,9 +60,9 @@ class Rows(NamedTuple):
 
 def usual_fps(seen: Sequence[Pulse], acted: Sequence[Pulse]) -> float:
     """The rate of the slowest topic that is sent all the time."""
-    commands = [x for x in acted if 0 < x.interval < _RARE]
+    commands = [x for x in acted if 0 < x.interval < _RARE and not x.keyed]
     rate = min(x.rate for x in (*seen, *commands) if x.rate and not x.rests)
-    return round(rate) if agreement.same_rate(rate, round(rate) or 1) else float(f"{rate:.2g}")
+    return float(round(rate) if abs(rate - round(rate)) < rate / 200 else f"{rate:.3g}")
 
 
 def stretches(seen: Sequence[Pulse], acted: Sequence[Pulse], fps: float) -> Iterator[Rows]:
@@ -107,5 +112,5 @@ def remarks(pulses: Sequence[Pulse], fps: float, start: int) -> Iterator[str]:
         if times[0] - first > min(patience, SECOND):
             late = (times[0] - start) / SECOND
             yield f"{pulse.name} begins at {late:.1f} s, and what came before was left out."
-        if pulse.rests:
+        if pulse.rests or pulse.keyed:
             yield f"{pulse.name} is sent only now and then, so each message holds until the next."

@@ -18,7 +18,7 @@ def paths(tap: Tap) -> list[str]:
     return list(dict.fromkeys(x for stream in tap.streams.values() for x in stream.columns))
 
 
-def pulses(tap: Tap, may_rest: bool) -> Iterator[clock.Pulse]:
+def pulses(tap: Tap, may_rest: bool, command: bool) -> Iterator[clock.Pulse]:
     """One for each group of columns that are sent together."""
     groups = collections.defaultdict[tuple[Stream, ...], list[str]](list)
     for path in paths(tap):
@@ -27,7 +27,7 @@ def pulses(tap: Tap, may_rest: bool) -> Iterator[clock.Pulse]:
         name = tap.topic if len(groups) == 1 else f"{tap.topic} ({found[0]})"
         times = np.concatenate([stream.heard for stream in streams])
         times.sort()
-        yield clock.Pulse(name, times, may_rest and tap.kind != "images")
+        yield clock.Pulse(name, times, may_rest and tap.kind != "images", command)
 
 
 def numbers(tap: Tap, times: np.ndarray, kinds: Sequence[str]) -> np.ndarray:

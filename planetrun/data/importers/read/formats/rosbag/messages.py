@@ -17,13 +17,7 @@ Numbers = dict[str, float]  # By path, such as `linear/x`, `position/elbow` or `
 _MOST_VALUES = 2**14  # Of an array.
 _ZSTD = b"\x28\xb5\x2f\xfd"  # Begins a message that was compressed by itself.
 _UNASKED = re.compile(r"covariance|time_from_start")  # Read only where a --key names them.
-_OF_JOINTS = (
-    "position",
-    "positions",
-    "velocity",
-    "velocities",
-    "effort",
-)  # The first that is sent.
+_OF_JOINTS = re.compile(r"(positions?|velocity|velocities|accelerations|effort)(\[|/(?![xyzw]$))")
 _WRAPPERS = re.compile(r"^((pose|twist|wrench|accel)/)+")
 _LATEST_START = 60 * 10**9  # A trajectory that starts later has the stamp of another clock.
 
@@ -94,7 +88,7 @@ def timed(message: Any, received: int) -> Iterator[tuple[int, Numbers]]:
         yield received, dict(_numbers(message, "", ()))
         return
     stamp = _nanoseconds(message.header.stamp) if hasattr(message, "header") else 0
-    start = due = stamp if 0 < stamp - received < _LATEST_START else received
+    due, start = received, stamp if 0 < stamp - received < _LATEST_START else received
     for point in message.points:
         yield due, dict(_numbers(point, "", message.joint_names))
         due = max(due, start + _nanoseconds(point.time_from_start))
@@ -126,7 +120,8 @@ def _numbers(value: Any, path: str, joints: Sequence[str]) -> Iterator[tuple[str
 
 @functools.cache
 def _fields(kind: type) -> list[str]:
-    found = (field.name for field in dataclasses.fields(kind))
+    """Those that say something of the robot. A field with a default is a constant."""
+    found = (x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING)
     return [name for name in found if name not in ("header", "layout")]
 
 
@@ -147,10 +142,10 @@ def select(paths: tuple[str, ...], field: str) -> tuple[str, ...]:
             if f"{x}/".replace(".", "/").startswith((f"{field}/", f"{field}["))
             or fnmatch.fnmatchcase(x, field)
         )
-    if not any(path.startswith("orientation/") for path in paths):  # A pose has a position too.
-        for joints in (found for kind in _OF_JOINTS if (found := select(paths, kind))):
-            return joints
-    return tuple(path for path in paths if not _UNASKED.search(path))
+    usual = tuple(path for path in paths if not _UNASKED.search(path))
+    if usual and all(map(_OF_JOINTS.match, usual)):  # Positions, unless only the next are sent.
+        return select(usual, re.split(r"[/\[]", usual[0])[0])
+    return usual
 
 
 def column_names(paths: Sequence[str]) -> tuple[str, ...]:

@@ -142,12 +142,18 @@ class Bag:
     def start(self) -> int:
         return min(first for first, _ in self._spans.values())
 
+    @property
+    def overview(self) -> str:
+        """The topics in one sentence, for an error."""
+        found = (f"{x} ({self._types[x].rpartition('/')[2]})" for x in self.topics)
+        return f"Its topics: {ascii(', '.join(found))[1:-1] or 'none'}."
+
     def listing(self) -> list[str]:
         """A line for each topic, with its type and its mean rate."""
         rows = []
         for topic in self.topics:
             count, (first, last) = self._counts[topic], self._spans.get(topic, (0, 0))
-            rate = f", {(count - 1) * 1e9 / (last - first):.4g} Hz" if last > first else ""
+            rate = f", {(count - 1) * 1e9 / (last - first):,.2f} Hz" if last > first else ""
             rows.append((topic, self._types[topic], f"{count:,} message{'s' * (count != 1)}{rate}"))
         rows = [(ascii(a)[1:-1], ascii(b)[1:-1], c) for a, b, c in rows]
         wide = [max((len(row[n]) for row in rows), default=0) for n in (0, 1)]
@@ -176,7 +182,7 @@ class Bag:
                         tap.add_numbers(time, self.message(np.array((source, *place))))
                 except messages.Unreadable as error:
                     tap.refusal = str(error)
-                except ValueError:
+                except (ValueError, OverflowError):
                     tap.bad += 1
         self._types |= {channel.topic: channel.type for channel in storage.channels.values()}
         self.faults += storage.faults
