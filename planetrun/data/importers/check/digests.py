@@ -30,7 +30,7 @@ def _digest(episode: Episode, keys: Iterable[str]) -> str:
     result = hashlib.sha256()
     for key in sorted(keys):
         result.update(f"{key} {episode[key].shape}".encode())
-        result.update(episode[key].tobytes())
+        result.update(np.ravel(episode[key]).data)
     return result.hexdigest()[:24]
 
 
@@ -51,7 +51,9 @@ def _checksums(parts: list[np.ndarray]) -> np.ndarray:
     sums = [0] * len(parts[0])
     for part in parts:
         if part.size:
-            # As one `bytes` a row, since taking a view of each row costs more than its checksum.
-            rows = np.ascontiguousarray(part).reshape(-1).view(f"V{part[0].nbytes}").tolist()
-            sums = list(map(zlib.crc32, rows, sums))
+            # A view of each small row would cost more than its checksum, and a copy of large ones
+            # as much memory as the episode.
+            rows = np.ascontiguousarray(part).reshape(-1).view(f"V{part[0].nbytes}")
+            small = rows.itemsize < 1024
+            sums = list(map(zlib.crc32, rows.tolist() if small else rows[:, None], sums))
     return np.array(sums, np.uint32)

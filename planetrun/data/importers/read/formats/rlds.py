@@ -195,7 +195,8 @@ def _array(name: str, feature: _Feature, stored: memoryview | None) -> Array | N
     kind, shape, dtype = feature
     if stored is None or (-1 in shape and kind != "image") or 0 in shape:
         return None
-    values = tfrecord.values(stored)
+    found: Array
+    values: Any = tfrecord.values(stored)
     if kind == "none" or not len(values):
         found = np.reshape(values, (-1, *shape)).astype(dtype, copy=False)
     elif kind == "text" and not bytes(values[0][:4]).startswith((b"\xff\xd8\xff", b"\x89PNG")):

@@ -58,7 +58,7 @@ class Chunked:
                 continue
             data, lost = self._chunk(at), list[range]()
             yield from ((at, data, x) for _, x in records.walk(data, 0, parse, mark, lost))
-            if (lost or len(data) < record.fields["size"]) and record.stop <= len(self._data):
+            if (lost or len(data) != record.fields["size"]) and record.stop <= len(self._data):
                 self._lost.append(range(at, record.stop))
 
     def _chunk(self, at: int) -> bytes:

@@ -82,7 +82,10 @@ class Database:
             follows = number == before + 1
             yield from waiting * follows
             before, waiting = number, [(topic, time, (_CELL, at, 0))] * follows
-        yield from waiting * self._cut_off
+        last = None
+        with contextlib.suppress(sqlite3.DatabaseError):
+            (last,) = self._db.execute("SELECT max(id) FROM messages").fetchone()
+        yield from waiting * (self._cut_off or before == last)
         state = f"cut off at byte {len(self._data):,}" if self._cut_off else "damaged"
         self.faults.append(
             BadEpisode(

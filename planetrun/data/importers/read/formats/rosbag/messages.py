@@ -61,7 +61,7 @@ def _types(name: str, definition: str, beside: tuple[tuple[str, str], ...]) -> A
         typesys.Stores.EMPTY if definition else typesys.Stores.ROS2_HUMBLE
     )
     try:
-        found = {}
+        found: dict[str, Any] = {}
         for text in re.split(r"={80}\nIDL: .*\n", definition)[1:]:
             found |= typesys.get_types_from_idl(text)
         for kind, text in beside or [(name, definition)] * bool(definition and not found):
@@ -113,7 +113,7 @@ def _numbers(value: Any, path: str, joints: Sequence[str]) -> Iterator[tuple[str
             yield from _numbers(item, label, ())
     elif not isinstance(value, str):
         named = getattr(value, "joint_names", None) or getattr(value, "name", None)
-        for field in _fields(type(value)):
+        for field in _fields(value.__class__):
             inner = named if isinstance(named, list) else joints
             yield from _numbers(getattr(value, field), f"{path}/{field}" if path else field, inner)
 
