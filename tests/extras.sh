@@ -16,7 +16,7 @@ with h5py.File("log.hdf5", "w") as file:
     file["observations"], file["actions"] = np.linspace(0, 1, 40).reshape(2, 10, 2)
     file["terminals"] = np.arange(10) == 9'
   planetrun import log.hdf5 --done-means terminal --out episodes
-  python -c 'import av, minari, pyarrow.csv, pyarrow.parquet, zarr'
+  python -c 'import av, google_crc32c, minari, pyarrow.csv, pyarrow.parquet, rosbags, zarr'
 }
 use_cloud() { python -c 'import gcsfs.core, s3fs, planetrun.remote'; }
 use_tpu() { python -c 'import googleapiclient.discovery, oauth2client.client'; }
