@@ -57,6 +57,9 @@ _max_mb = click.option(
 )
 
 
+_task = click.option("--task", metavar="TEXT", help="Which of the run's tasks, if it has several.")
+
+
 def _settings(command: Command) -> Command:
     for option in (
         _assignments,
@@ -157,7 +160,10 @@ def main() -> None:
 )
 @click.option("--follow", is_flag=True, help="Keep loading the run's newest checkpoint.")
 @click.option("--workers", type=POSITIVE, help="Envs to run at once. [default: 2]")
-def collect(out: Path, episodes: int | None, policy: str, follow: bool, **flags: Any) -> None:
+@_task
+def collect(
+    out: Path, episodes: int | None, policy: str, follow: bool, task: str | None, **flags: Any
+) -> None:
     """Add episodes to a directory."""
     own = re.fullmatch(usercode.REFERENCE, policy) and not Path(policy).exists()
     how = " with your own policy" if own else " with random actions" * (policy == "random")
@@ -168,11 +174,11 @@ def collect(out: Path, episodes: int | None, policy: str, follow: bool, **flags:
     if own or policy == "random":
         from planetrun.data.collect import collect_without_run
 
-        added = collect_without_run(out, given, episodes, policy if own else None)
+        added = collect_without_run(out, given, episodes, policy if own else None, task)
     else:
         from planetrun.train.collect import collect_with_run
 
-        added = collect_with_run(out, policy, given, episodes, follow)
+        added = collect_with_run(out, policy, given, episodes, follow, task)
     _say(f"Added {added} episodes to {out}.")
 
 
@@ -361,6 +367,7 @@ def inspect(
 @_env
 @click.option("--data", type=PATH, help="Replay the episodes stored here.")
 @click.option("--goal", type=SOURCE, help="A picture or an episode to plan towards.")
+@_task
 @click.option("--episodes", type=POSITIVE, default=10, show_default=True, help="How many.")
 @click.option("--out", type=PATH, help="Where to write. [default: RUN/eval]")
 @_seed
@@ -371,6 +378,7 @@ def visualize(
     run: Path,
     data: Path | None,
     goal: Path | None,
+    task: str | None,
     episodes: int,
     out: Path | None,
     seed: int | None,
@@ -385,7 +393,7 @@ def visualize(
     from planetrun.loading import load_trained
 
     trained = load_trained(run, checkpoint, given, data)
-    result = visualize(trained, data, episodes, out or run / "eval", seed or 0, goal)
+    result = visualize(trained, data, episodes, out or run / "eval", seed or 0, goal, task)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 
@@ -400,16 +408,22 @@ def visualize(
 )
 @click.option("--data", type=PATH, help="Start from these episodes. [default: the run's]")
 @click.option("--episodes", type=POSITIVE, default=20, show_default=True, help="For each policy.")
+@_task
 @_as_json
 def judge(
-    run: Path, policies: tuple[str, ...], data: Path | None, episodes: int, as_json: bool
+    run: Path,
+    policies: tuple[str, ...],
+    data: Path | None,
+    episodes: int,
+    task: str | None,
+    as_json: bool,
 ) -> None:
     """Predict the returns of policies in a run's model, and say whether to trust them."""
     _start(tensorflow=True)
     from planetrun.evaluate.judge import describe, judge
     from planetrun.loading import load_trained
 
-    result = judge(load_trained(run, data=data), policies, data, episodes)
+    result = judge(load_trained(run, data=data), policies, data, episodes, task)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 

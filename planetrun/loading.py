@@ -44,7 +44,7 @@ def load_trained(
     if action.source == "guess":
         action = _recovered(run, settings, spec, data)
     spec = spec.model_copy(update={"action": action})
-    agent = (released_networks(run) or factory.build)(settings, spec)
+    agent = (released.builder(run.version(), saved) or factory.build)(settings, spec)
     directory = run.best if checkpoint == "best" else run.checkpoints
     step, _ = checkpoint_files.restore(directory, agent.weights)
     return Trained(run, settings, spec, agent, step)
@@ -52,8 +52,7 @@ def load_trained(
 
 def released_networks(run: RunDir) -> released.Builder | None:
     """What builds a run's agent, if today's networks are not the ones that it was trained with."""
-    preset = run.read_config()[0].preset
-    return released.NETWORKS.get((run.version(), preset))
+    return released.builder(run.version(), run.read_config()[0])
 
 
 def _recovered(run: RunDir, settings: Settings, spec: Spec, data: Path | None) -> ActionSpec:

@@ -1,6 +1,6 @@
 """What an env or a data set observes and does."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ Episode = dict[str, np.ndarray]
 _RESERVED = ("action", "reward", "discount", "value", "logprob", "stepid", "physics")
 _RESERVED_PREFIXES = ("is_", "meta_", "log_", "dyn/")
 _LARGEST_KEPT_SIDE = 128
+_MOST_LISTED = 50
 
 NO_REWARDS = (
     "This run was trained on episodes without rewards, so it has nothing to plan for. It predicts "
@@ -30,6 +31,17 @@ def is_observation(key: str) -> bool:
     return key not in _RESERVED and not key.startswith(_RESERVED_PREFIXES)
 
 
+def task_of(episode: Episode) -> str | None:
+    """The name of the task of an episode that has been read."""
+    return str(episode["meta_task"]) if "meta_task" in episode else None
+
+
+def list_tasks(tasks: Collection[str]) -> str:
+    """Their names, for a message."""
+    more = f", and {len(tasks) - _MOST_LISTED:,} more" if len(tasks) > _MOST_LISTED else ""
+    return ", ".join(map(repr, sorted(tasks)[:_MOST_LISTED])) + more
+
+
 class Spec(BaseModel, frozen=True, extra="forbid"):
     """Everything about an env or a data set that fixes the model's inputs and outputs."""
 
@@ -39,12 +51,24 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
     fps: float | None = None  # The rate of the logs, if they state one.
     # Of the columns of `action` and of vectors, by key.
     names: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    # Of the continuous actions that a run imitates, in the model's units.
-    action_mean: tuple[float, ...] = ()
+    tasks: tuple[str, ...] = ()  # The names of those that a run imitates, in order.
 
     def keys(self, kind: str) -> list[str]:
         """The sorted observation keys of one kind."""
         return sorted(key for key, spec in self.observations.items() if spec.kind == kind)
+
+    def task_number(self, task: str | None) -> int:
+        """The index of a task. A run that knows only one need not be told it."""
+        if task in self.tasks:
+            return self.tasks.index(task)
+        if task is None and len(self.tasks) <= 1:
+            return 0
+        if not self.tasks:
+            raise PlanetrunError(f"This run's episodes name no tasks, so leave out {task!r:.80}.")
+        fault = "This run knows several tasks" if task is None else f"Unknown task {task!r:.80}"
+        raise PlanetrunError(
+            f"{fault}. Give one of {list_tasks(self.tasks)}, as --task or as reset(task=...)."
+        )
 
     def convert(self, observation: Any) -> dict[str, np.ndarray]:
         """Copies an observation, nested or a bare array, into the stored form."""
@@ -80,13 +104,13 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
         kept = {key: spec for key, spec in self.observations.items() if spec.kind in kinds[obs]}
         return self.model_copy(update={"observations": kept})
 
-    def shrunk(self, size: tuple[int, int] | None) -> "Spec":
-        """Brings images down to `size`, or else large ones to the size that the model works at."""
+    def shrunk(self, size: tuple[int, int] | None, longest: int = 64) -> "Spec":
+        """Brings images down to `size`, or else large ones to `longest` pixels a side."""
         observations = dict(self.observations)
         for key in self.keys("image"):
             height, width, channels = observations[key].shape
-            large = max(height, width) > _LARGEST_KEPT_SIDE
-            wanted = size or (images.fit(height, width) if large else (height, width))
+            side = longest if max(height, width) > _LARGEST_KEPT_SIDE else _LARGEST_KEPT_SIDE
+            wanted = size or images.stored_size(height, width, side)
             shape = (min(wanted[0], height), min(wanted[1], width), channels)
             observations[key] = observations[key].model_copy(update={"shape": shape})
         return self.model_copy(update={"observations": observations})

@@ -14,7 +14,6 @@ from click.testing import CliRunner
 from PIL import Image
 
 from planetrun.cli import main
-from planetrun.config.settings import LossSettings
 
 TOY = "toy_envs"
 # Plays as an agent or an export does. A batch of envs rounds differently, which can break a tie
@@ -118,11 +117,6 @@ def snapshot(directory):
 def metrics(run):
     path = Path(run) / "metrics.jsonl"
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
-
-
-def learnable(row):
-    """The total loss, less the surprise at random actions, which nothing can predict."""
-    return row["loss/total"] - LossSettings().imitation * row["loss/imitation"]
 
 
 def summaries(directory):

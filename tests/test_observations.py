@@ -299,7 +299,7 @@ def test_a_run_that_stores_floats_takes_either_range(trained, decoder, white):
     model = trained.settings.model.model_copy(update=kind | {"landmarks": 0})
     settings = trained.settings.model_copy(update={"model": model})
     agent = factory.build(settings, spec)
-    agent.fit({"image": np.float32(noise(9, 8, 8, 3) / 255 * white)}, None)
+    agent.fit({"image": np.float32(noise(9, 8, 8, 3) / 255 * white)}, [], None)
     observe = Agent(trained._replace(settings=settings, spec=spec, agent=agent)).model.observe
     frames = SMALL, SMALL / 255, np.float32(SMALL), SMALL // 2
     as_bytes, unit, wide, darker = (observe([frame], []).states for frame in frames)

@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import DOT, QUIET, TESTS, TOY, cli, episodes, json_of, metrics, refused, snapshot
-from toy_agent import Linear
 from toy_envs import ACTIONS
 
 import planetrun
-from planetrun.agent import factory, released
 from planetrun.config import resolve
 from planetrun.config.migrations import earlier_values
 from planetrun.data.store import Store
@@ -35,8 +33,9 @@ LOGS = {
 RUNS = [(FIRST, name) for name in ("pixels", "discrete", "planet")] + [
     (SECOND, name) for name in ("pixels", "discrete", *LOGS)
 ]
-# Exporting and resuming take the time, so of the second release one run of each kind does them.
-EXPORTED, RESUMED = {"imitation", "demos", "planet"}, {"pixels", "offline", "small", "planet"}
+# Exporting takes the time, so of the second release one run of each kind does it.
+EXPORTED = {"imitation", "demos", "planet"}
+RESUMED = {"pixels", "planet"}  # The runs that imitate have networks that were replaced.
 
 
 def named(value):
@@ -113,26 +112,17 @@ def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, na
     assert np.abs(resumed - seen.states).max() > 5e-3
     check(f"{name}/resumed", resumed, 2e-4)
     assert metrics(run)[: len(before)] == before
-    if name == "small":
-        assert RunDir(run).read_config()[1].action.bounds == logged_range(old / LOGS[name])
-
-
-@pytest.fixture
-def replaced(monkeypatch):
-    """As it will be when preset `fast` gets other networks, for which the toy agent stands."""
-    monkeypatch.setitem(released.NETWORKS, (2, "fast"), factory.build)
-    monkeypatch.setattr(factory, "build", Linear)
 
 
 def first_return(run, number):
     return episodes(run / "episodes")[number]["reward"].sum()
 
 
-# With one env, episodes overlap with updates from the fifth on. The toy agent needs about 30.
+# With one env, episodes overlap with updates from the fifth on.
 SUCCESSOR = ["env.workers=1", "train.log_every=2", "train.update_ratio=0.2", *QUIET]
 
 
-def test_a_run_whose_networks_were_replaced_is_kept_and_passes_on_its_episodes(tmp_path, replaced):
+def test_a_run_whose_networks_were_replaced_is_kept_and_passes_on_its_episodes(tmp_path):
     run, row = copied(SECOND, tmp_path) / "demos", first_episode(SECOND, "demos")["state"][0]
     cli("collect", *DOT, "--episodes", 3, "--out", run / "episodes", set=["env.image_size=16"])
     assert_released(SECOND, "demos/first_action", planetrun.load(run).act(row), 1e-3)
@@ -140,18 +130,16 @@ def test_a_run_whose_networks_were_replaced_is_kept_and_passes_on_its_episodes(t
     assert "action_repeat" in refused("train", "--logdir", run, set=["env.action_repeat=3"])
     assert snapshot(run) == before
 
-    said = cli(
-        "train", "--logdir", run, "--env-steps", 140, set=[*SUCCESSOR, "data.demos=[]"]
-    ).stderr
+    said = cli("train", "--logdir", run, "--env-steps", 140, set=SUCCESSOR).stderr
     assert "earlier release" in said and str(run / "released-2") in said
     for path, contents in before.items():
         if path.parent != run / "episodes" and path.name != ".lock":
             assert (run / "released-2" / path.relative_to(run)).read_bytes() == contents
     assert_released(SECOND, "demos/first_action", planetrun.load(run / "released-2").act(row), 1e-3)
-    assert isinstance(load_trained(run).agent, Linear) and first_return(run, 6) > 17
+    assert RunDir(run).version() == 3 and first_return(run, 6) > 17
 
 
-def test_init_from_such_a_run_learns_from_its_episodes_before_acting(tmp_path, replaced):
+def test_init_from_such_a_run_learns_from_its_episodes_before_acting(tmp_path):
     source, run = copied(SECOND, tmp_path) / "demos", tmp_path / "new"
     before, flags = snapshot(source), ("--init", source, "--env", f"{TOY}:Dot", "--env-steps", 20)
     settings = ["env.workers=1", "train.early_ratio=0", "train.eval_every=0", *QUIET]
@@ -260,6 +248,7 @@ def test_every_changed_default_and_new_setting_has_a_migration(release):
     for preset, defaults in json.loads((release / "names.json").read_text())["defaults"].items():
         saved = resolve.saved(release, version, {"preset": preset})
         migrated = flatten(saved.model_dump(mode="json"))
+        defaults.pop("loss.imitation", None)  # It shaped only the training of replaced networks.
         assert {name: migrated[name] for name in defaults} == defaults
         added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}
         assert added <= earlier_values(version, preset).keys()

@@ -23,8 +23,11 @@ class Linear:
     def parameters(self):
         return {"linear": Parameters({"gain": self.net.gain}, 0.01)}
 
-    def fit(self, sample, source):
+    def fit(self, sample, shown, source):
         self.net.centre.assign(sample["state"].mean(axis=0))
+
+    def remember(self, shown):
+        pass
 
     def adapt(self, statistics):
         pass

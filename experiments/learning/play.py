@@ -24,6 +24,12 @@ class Policy(Protocol):
     def act(self, observation: Any) -> np.ndarray: ...
 
 
+def mean_change(changes: Iterable[np.ndarray]) -> float | None:
+    """The mean size of some episodes' `[T, A]` changes between actions, in the env's units."""
+    joined = np.concatenate(list(changes))
+    return float(np.abs(joined).mean()) if joined.size else None
+
+
 def play(
     policy: Policy, env: gym.Env, seeds: Iterable[int], measure: str, action_repeat: int = 1
 ) -> Figures:
@@ -32,14 +38,15 @@ def play(
     Only a return depends on what follows a success, so with other measures that ends the episode.
     """
     scores, successes, lengths, marked = [], [], [], False
+    changes: list[np.ndarray] = []
     for seed in tqdm.tqdm(seeds, "score", unit="episode", disable=None):
         observation, _ = env.reset(seed=seed)
         policy.reset()
-        rewards, succeeded, over = [], False, False
+        rewards, actions, succeeded, over = [], [], False, False
         while not over:
             if len(rewards) % action_repeat == 0:
-                action = policy.act(observation)
-            observation, reward, terminated, truncated, info = env.step(action)
+                actions.append(policy.act(observation))
+            observation, reward, terminated, truncated, info = env.step(actions[-1])
             rewards.append(float(reward))
             marked |= "is_success" in info
             succeeded |= bool(info.get("is_success"))
@@ -47,10 +54,12 @@ def play(
         scores.append(float(_MEASURES[measure](rewards, succeeded)))
         successes.append(succeeded)
         lengths.append(len(rewards))
+        changes.append(np.diff(actions, axis=0))
     return {
         "measure": measure,
         "score": float(np.mean(scores)),
         "success_rate": float(np.mean(successes)) if marked else None,
+        "action_change": mean_change(changes),
         "episodes": len(scores),
         "scores": scores,
         "lengths": lengths,

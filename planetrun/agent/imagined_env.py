@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from planetrun.agent.interface import Agent, Tensors
 from planetrun.agent.predictor import in_stored_types
-from planetrun.specs import Episode, Spec
+from planetrun.specs import Episode, Spec, task_of
 
 # Of a column's range. Logs seldom reach the very ends of what their robot can do.
 _OVERSHOOT = 0.05
@@ -34,12 +34,17 @@ class ImaginedEnv:
 
     Attributes:
         length: The decisions after which an episode is cut, which is the longest stored one.
+        tasks: The name of each start's task, if it has one.
         least_reward: The lowest in the episodes or, if they have none, that the run can have seen.
     """
 
     def __init__(self, agent: Agent, spec: Spec, episodes: Sequence[Episode]) -> None:
         self._agent, self._spec, self.starts = agent, spec, len(episodes)
         self._first = {k: np.stack([e[k][0] for e in episodes]) for k in spec.observations}
+        self.tasks = [task_of(episode) for episode in episodes]
+        self._numbers = np.array(
+            [spec.tasks.index(x) if x in spec.tasks else 0 for x in self.tasks]
+        )
         self.length = max(len(episode["action"]) for episode in episodes) - 1
         paid = [episode["reward"][1:].min() for episode in episodes if "reward" in episode]
         self.least_reward = float(min(paid, default=-agent.normalisation().reward_scale))
@@ -53,7 +58,9 @@ class ImaginedEnv:
         """Shows the first observations of some episodes, as they were stored."""
         observation = {key: rows[list(starts)] for key, rows in self._first.items()}
         blank = (self._agent.state_size, self._spec.action.size)
-        return self._begin(observation, *(tf.zeros([len(starts), n]) for n in blank)), observation
+        task = tf.constant(self._numbers[list(starts)], tf.int32)
+        belief = self._begin(observation, task, *(tf.zeros([len(starts), n]) for n in blank))
+        return belief, observation
 
     def step(self, belief: Belief, action: np.ndarray) -> tuple[Belief, Outcome]:
         """Takes `[N]` stored actions. The model is given the nearest ones within its bounds."""
@@ -66,10 +73,12 @@ class ImaginedEnv:
         *outcome, uncertainty = tf.nest.map_structure(lambda x: x.numpy(), outputs)
         return belief, Outcome._make([*outcome, np.maximum(uncertainty, 2.0 * outside), outside])
 
-    def _traced_begin(self, observation: Tensors, blank: tf.Tensor, still: tf.Tensor) -> Belief:
+    def _traced_begin(
+        self, observation: Tensors, task: tf.Tensor, blank: tf.Tensor, still: tf.Tensor
+    ) -> Belief:
         rows = {key: x[:, None] for key, x in observation.items()}
         state = self._agent.observe(blank, rows, still[:, None])[:, 0]
-        carry = self._uncertainty.initial_state(observation) if self._uncertainty else ()
+        carry = self._uncertainty.initial_state(observation, task) if self._uncertainty else ()
         return Belief(state, carry)
 
     def _traced_step(self, belief: Belief, action: tf.Tensor) -> tuple:

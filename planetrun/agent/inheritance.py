@@ -14,11 +14,15 @@ from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 from planetrun.variables import named_variables
 
-_BY_SENSOR = {"vector": ["vectors"], "image": ["cameras", "landmarks", "rssm.tracks"]}
+_BY_SENSOR = {
+    "vector": ("world.vectors.", "imitation."),
+    "image": ("world.cameras.", "world.landmarks.", "world.rssm.tracks.", "imitation."),
+}
 # What was fitted to the new run's data, and not learned. A camera of one shape may be another.
 _FITTED = re.compile(
     r"world\.(vectors\.(mean|scale)|rssm\.tracks\.strength"
     r"|(cameras|landmarks)\..*\.(background|gain|low|span|still|followed))"
+    r"|imitation\.(explained|share|(memory|profile)\..*|network\.(mean|scale|.*\.(background|gain)))"
 )
 # A column whose scale or place differs by more than so many scales is in another unit.
 _SAME_UNIT = 10
@@ -35,8 +39,9 @@ def inherit(
         prefix
         for kind, prefixes in _BY_SENSOR.items()
         if _observed(spec, kind) != _observed(source.spec, kind)
-        for prefix in (f"world.{name}." for name in prefixes)
+        for prefix in prefixes
     )
+    changed += ("imitation.network.tasks",) if spec.tasks != source.spec.tasks else ()
     learned = [name for name in ours if not _FITTED.fullmatch(name)]
     fresh = {
         _layer(name)
@@ -77,7 +82,7 @@ def _convert_actions(
 ) -> None:
     """Where logs gave the runs different bounds, rewrites the layers that take or give actions.
 
-    That is exact for the dynamics and for the means of the logged policy, and a start for the rest.
+    That is exact for the dynamics, and a start for the rest. Imitation has units of its own.
     """
     if new.action.discrete or old.action.describe() != new.action.describe():
         return
@@ -103,18 +108,13 @@ def _convert_actions(
             kept[names[0]].assign(kernel)
             kept[names[1]].assign(bias)
 
-    # Each gives groups of so many outputs, with the action from this one on.
-    givers = {
-        "world.behaviour.net.out": (1 + 2 * size, 1),
-        "world.landmarks.inverse.out": (size, 0),
-        "actor.net.out": (2 * size, 0),
-    }
-    for layer, (group, first) in givers.items():
+    # The action is the first of their outputs.
+    for layer in ("world.landmarks.inverse.out", "actor.net.out"):
         for part, offset in ("kernel", 0), ("bias", shift):
             if (variable := kept.get(f"{layer}.{part}")) is not None:
-                values = variable.numpy().reshape(-1, group)
-                values[:, first : first + size] = (values[:, first : first + size] - offset) / gain
-                variable.assign(values.reshape(variable.shape))
+                values = variable.numpy()
+                values[..., :size] = (values[..., :size] - offset) / gain
+                variable.assign(values)
 
 
 def _comparable(

@@ -5,13 +5,14 @@ gives them. A state is one vector `[F]`, which is zero before an episode. Nothin
 between calls or draws its own noise: both are passed in.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
+from planetrun.demonstration import Demonstration
 from planetrun.errors import PlanetrunError
 from planetrun.rundir import RunDir
 from planetrun.specs import Spec
@@ -54,6 +55,14 @@ class Losses(NamedTuple):
     gradients: Iterable[Gradients]  # Each is applied before the next is asked for.
 
 
+class Review(NamedTuple):
+    """What an agent is shown at each of its `reviews`."""
+
+    step: int
+    batches: Iterator[Batch]
+    held_out: Sequence[Batch]
+
+
 class Statistics(NamedTuple):
     """What is known of the episodes before a range of updates."""
 
@@ -61,7 +70,7 @@ class Statistics(NamedTuple):
     logged_share: float  # Of the experience, how much was given and not collected by this run.
     ranges: Mapping[str, np.ndarray]  # Of each vector, as `[episodes, 2, D]`.
     mean: Callable[[Sequence[float]], list[float]]  # Over the workers, which all call it together.
-    batches: Iterator[Batch] | None = None  # Given at each of the agent's `reviews`.
+    review: Review | None = None
 
 
 class Normalisation(NamedTuple):
@@ -72,6 +81,7 @@ class Normalisation(NamedTuple):
     mean: np.ndarray
     scale: np.ndarray
     levels: Mapping[str, tuple[float, float]] = {}  # Each camera's lowest and highest value.
+    action_change: float | None = None  # From one imitated action to the next, on average.
 
 
 class Predicted(NamedTuple):
@@ -97,6 +107,7 @@ class Policy(Protocol):
         """Gives actions `[envs, A]`, and the entries of the state that have changed.
 
         The caller adds "action", which led to the observation, and "time", the decisions so far.
+        If the run has several tasks, it also adds "task", an index into them.
         """
 
     def candidates(self, belief: tf.Tensor, noise: Any) -> tuple[tf.Tensor, tf.Tensor] | None:
@@ -106,7 +117,7 @@ class Policy(Protocol):
 class Uncertainty(Protocol):
     """Follows `[N]` imagined episodes, and says when they leave what the data covers."""
 
-    def initial_state(self, observation: Tensors) -> Any: ...
+    def initial_state(self, observation: Tensors, task: tf.Tensor) -> Any: ...
 
     def step(
         self, carry: Any, state: tf.Tensor, action: tf.Tensor, reached: tf.Tensor, seen: Tensors
@@ -119,7 +130,7 @@ class Agent(Protocol):
 
     state_size: int
     noise_shapes: Mapping[str, tuple[int, ...]]  # Standard normal, for one window of one update.
-    reviews: Collection[int]  # The updates after which `adapt` is to see batches.
+    reviews: Container[int]  # The updates after which `adapt` is to see batches.
 
     def weights(self, saved_keys: Iterable[str] | None = None) -> dict[str, Any]:
         """What a checkpoint holds, by name, or what to restore from one with these keys."""
@@ -128,8 +139,16 @@ class Agent(Protocol):
 
     def parameters(self) -> dict[str, Parameters]: ...
 
-    def fit(self, sample: Mapping[str, np.ndarray], source: "Trained | None") -> None:
+    def fit(
+        self,
+        sample: Mapping[str, np.ndarray],
+        shown: Sequence[Demonstration],
+        source: "Trained | None",
+    ) -> None:
         """Once, before training: takes some stored observations, and the run of `--init`."""
+
+    def remember(self, shown: Sequence[Demonstration]) -> None:
+        """Before it is saved or acts. It may change how the agent acts, but no update."""
 
     def adapt(self, statistics: Statistics) -> None: ...
 

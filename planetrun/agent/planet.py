@@ -1,7 +1,9 @@
 """PlaNet's world model and planner, with or without a critic: the agent of every preset."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import itertools
+import sys
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,20 +27,26 @@ from planetrun.agent.interface import (
     Uncertainty,
 )
 from planetrun.config.settings import Settings
+from planetrun.demonstration import Demonstration
 from planetrun.model import objectives
-from planetrun.policy import gradients
+from planetrun.policy import critic, gradients
 from planetrun.policy.controller import Controller
 from planetrun.policy.goals import GoalSeeker
+from planetrun.policy.imitation.imitator import Imitator
+from planetrun.policy.imitation.learner import example_weights
+from planetrun.policy.imitation.likeness import Likeness
 from planetrun.policy.networks import Networks
 from planetrun.policy.uncertainty import Departure
 from planetrun.specs import NO_REWARDS, Spec
 from planetrun.variables import trainable
 
+_LANDMARKS_REVIEW = 300  # They lock on in about 200 updates.
+_IMITATION_REVIEWS = range(100, sys.maxsize, 100)
+_REVIEWED_BATCHES = 2
+
 
 class PlaNet:
     """Follows `interface.Agent`."""
-
-    reviews: Collection[int] = (300,)  # To judge the landmarks, which lock on in about 200.
 
     def __init__(
         self, settings: Settings, spec: Spec, training: bool, original: "PlaNet | None" = None
@@ -51,47 +59,71 @@ class PlaNet:
             self.networks.planners = original.networks.planners
         self._world = self.networks.world
         self.state_size = self._world.features
-        self.noise_shapes: Mapping[str, tuple[int, ...]] = objectives.noise_shapes(settings, spec)
+        self._imitation, shapes = self.networks.imitation, objectives.noise_shapes(settings, spec)
+        if self._imitation:
+            shapes |= self._imitation.noise_shapes
+        self.noise_shapes: Mapping[str, tuple[int, ...]] = shapes
+        self.reviews: Container[int] = (
+            _IMITATION_REVIEWS if self._imitation else (_LANDMARKS_REVIEW,)
+        )
 
     def weights(self, saved_keys: Iterable[str] | None = None) -> dict[str, Any]:
         return self.networks.parts(saved_keys)
 
     def normalisation(self) -> Normalisation:
         world, vectors = self._world, self._world.vectors
-        columns = [vectors.mean.numpy(), vectors.scale.numpy()] if vectors else np.zeros((2, 0))
+        mean, scale = [vectors.mean.numpy(), vectors.scale.numpy()] if vectors else np.zeros((2, 0))
         cameras = zip(self._spec.keys("image"), world.cameras, strict=True)
         levels = {key: camera.levels() for key, camera in cameras}
-        return Normalisation(float(world.reward_scale.numpy()), columns[0], columns[1], levels)
+        change = self._imitation.action_change if self._imitation else None
+        return Normalisation(float(world.reward_scale.numpy()), mean, scale, levels, change)
 
     def parameters(self) -> dict[str, Parameters]:
-        networks, critic = self.networks, self._settings.critic
+        networks, rates = self.networks, self._settings.critic
         rate = self._settings.train.learning_rate
         groups = {"model": Parameters(trainable(self._world), rate, whiten=True)}
         if networks.has_critic:
-            targets = networks.target_q.variables, critic.polyak
-            groups["q"] = Parameters(trainable(networks.q), critic.learning_rate, *targets)
-            groups["actor"] = Parameters(trainable(networks.actor), critic.learning_rate)
+            targets = networks.target_q.variables, rates.polyak
+            groups["q"] = Parameters(trainable(networks.q), rates.learning_rate, *targets)
+            groups["actor"] = Parameters(trainable(networks.actor), rates.learning_rate)
         if networks.ensemble:
-            groups["ensemble"] = Parameters(trainable(networks.ensemble), critic.learning_rate)
+            groups["ensemble"] = Parameters(trainable(networks.ensemble), rates.learning_rate)
+        if self._imitation:
+            groups["imitation"] = Parameters(trainable(self._imitation), rate, whiten=True)
         return groups
 
-    def fit(self, sample: Mapping[str, np.ndarray], source: Trained | None) -> None:
+    def fit(
+        self,
+        sample: Mapping[str, np.ndarray],
+        shown: Sequence[Demonstration],
+        source: Trained | None,
+    ) -> None:
         self._world.fit(sample)
+        if self._imitation:
+            self._imitation.fit(sample, shown)
         if source:
             assert isinstance(source.agent, PlaNet)
             inheritance.inherit(
                 source, source.agent.networks, self.networks, self._spec, self._settings
             )
 
+    def remember(self, shown: Sequence[Demonstration]) -> None:
+        if self._imitation:
+            self._imitation.remember(shown)
+
     def adapt(self, statistics: Statistics) -> None:
-        world = self._world
+        world, imitation, review = self._world, self._imitation, statistics.review
         world.reward_scale.assign(statistics.reward_scale)
-        if world.behaviour:
-            world.behaviour.caution.assign(statistics.logged_share)
         if world.vectors:
             world.vectors.widen(statistics.ranges, statistics.mean)
-        if statistics.batches:
-            world.review(statistics.batches, lambda x: [n > 0 for n in statistics.mean(x)])
+        if imitation:
+            imitation.share.assign(statistics.logged_share)
+        if imitation and review and self._spec.reward:
+            unseen = [x["examples"] for x in review.held_out if x["examples"]["weight"].any()]
+            seen = (x["examples"] for x in itertools.islice(review.batches, _REVIEWED_BATCHES))
+            imitation.review(unseen or list(seen), statistics.mean)
+        if review and review.step == _LANDMARKS_REVIEW:
+            world.review(review.batches, lambda x: [n > 0 for n in statistics.mean(x)])
 
     def losses(self, batch: Batch, tracing: Tracing) -> Losses:
         def on_device(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
@@ -104,6 +136,11 @@ class PlaNet:
         if self.networks.has_critic:
             replicas = tf.distribute.get_replica_context().num_replicas_in_sync
             metrics["critic/temperature"] = tf.exp(self.networks.actor.log_temperature) / replicas
+
+        if imitation := self._imitation:
+            copying = tracing.compile(lambda *inputs: gradients.imitating(imitation, *inputs))
+            found, metrics["loss/imitation"] = copying(batch, example_weights(batch))
+            first |= found
 
         def in_turn() -> Iterator[Gradients]:
             # The model's come last, so that the critic's updates can run beside its backward pass.
@@ -125,30 +162,36 @@ class PlaNet:
         counts = self._settings.critic
         latent, action = batch["noise"]["latent"], batch["noise"]["action"]
         for i in range(1, counts.updates):
-            arguments = batch, weights, loss.features, action[:, i], loss.distribution
+            arguments = batch, weights, loss.features, action[:, i]
             yield on_device(gradients.replay_critic)(*arguments)
         starts, weight = gradients.rollout_starts(
             self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
         )
+        logged = critic.logged_actions(batch) if self._imitation else None
         for i in range(counts.imagined_updates):
             first = counts.updates + 2 * i
             draws = latent[:, 1 + i], action[:, first], action[:, first + 1]
             found, starts, weight = on_device(gradients.imagined_critic)(
-                starts, weight, batch["bonus"][0], loss.distribution, *draws
+                starts, weight, batch["bonus"][0], logged, *draws
             )
             yield found
 
     def report(self, batch: Batch) -> tuple[Tensors, Tensors]:
         weights = objectives.row_weights(batch, self._settings)
         loss = objectives.model_loss(self._world, self._settings, self._spec, batch, weights)
+        if self._imitation:
+            loss.metrics["loss/imitation"] = self._imitation.loss(batch, example_weights(batch))
         return loss.metrics, loss.activations
 
     def policy(self, goal: Collection[str] = (), score: Score | None = None) -> Policy:
         world, spec = self._world, self._spec
         if not goal:
-            if not (score or spec.reward or world.behaviour):
+            if not (score or spec.reward or self._imitation):
                 raise NoPolicy(NO_REWARDS)
-            return Controller(self.networks, self._settings, spec, score)
+            controller = Controller(self.networks, self._settings, spec, score)
+            if score or not self._imitation:
+                return controller
+            return Imitator(self._imitation, controller, self._settings, spec)
         if not world.landmarks and set(goal).isdisjoint(spec.keys("vector")):
             raise NoPolicy(
                 "This run has no landmarks, so it cannot tell how far a picture is. Train one "
@@ -172,5 +215,6 @@ class PlaNet:
         return Predicted(world.decode(state), reward * world.reward_scale, tf.sigmoid(terminal))
 
     def uncertainty(self, sample: Mapping[str, np.ndarray]) -> Uncertainty | None:
-        can_tell = self.networks.ensemble or self._world.behaviour
-        return Departure(self._world, self.networks.ensemble, sample) if can_tell else None
+        likeness = Likeness(self._imitation, self._spec) if self._imitation else None
+        ensemble = self.networks.ensemble
+        return Departure(ensemble, likeness) if ensemble or likeness else None

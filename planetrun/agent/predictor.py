@@ -73,7 +73,7 @@ class Predictor:
         if not parts:
             return np.zeros((len(observation[self._spec.keys("image")[0]]), 0), np.float32)
         joined = np.hstack([part.reshape(len(part), -1) for part in parts])
-        _, mean, scale, _ = self._normalisation
+        mean, scale = self._normalisation.mean, self._normalisation.scale
         return (joined - mean) / np.where(scale > 0, scale, np.inf)
 
     @functools.cached_property

@@ -29,6 +29,7 @@ class Agent:
     Attributes:
         action_repeat: For how many simulator steps to hold each action.
         fps: The rate of the logs that it learned from, or None if they state none.
+        tasks: The names of the tasks that it learned, if its episodes had any.
         model: The world model.
     """
 
@@ -36,20 +37,26 @@ class Agent:
         self._agent, self._spec, self._objective = trained.agent, input_spec(trained), objective
         self._runners: dict[tuple[str, ...], Runner] = {}
         self.action_repeat = trained.settings.env.action_repeat or 1
-        self.fps = trained.spec.fps
+        self.fps, self.tasks = trained.spec.fps, trained.spec.tasks
         self.model = Model(Predictor(trained.agent, trained.spec), self._spec)
-        self.reset()
+        self._begin((), None)
 
-    def reset(self, goal: Any = None) -> None:
+    def reset(self, goal: Any = None, task: str | None = None) -> None:
         """Forgets the episode so far. Call it whenever the env is reset.
 
         Args:
             goal: An observation to plan towards in this episode, in place of the rewards.
+            task: One of `tasks`. It is needed only if there are several.
         """
+        if task is not None or (goal is None and not self._objective):
+            self._spec.task_number(task)
         stored = {} if goal is None else self._spec.convert_goal(goal)
         if stored:
             self._runner(tuple(stored)).goal |= stored
-        self._goal = tuple(stored)
+        self._begin(tuple(stored), task)
+
+    def _begin(self, goal: tuple[str, ...], task: str | None) -> None:
+        self._goal, self._task = goal, task
         self._read = Reader(self._spec.observations)
         self._memory: Sequence[Any] | None = None
         self._previous = np.zeros((1, self._spec.action.size), np.float32)
@@ -57,6 +64,8 @@ class Agent:
     def act(self, observation: Any) -> Any:
         """Takes an observation as the env gives it, and returns an action as the env takes it."""
         policy = self._runner(self._goal)
+        if self._memory is None and not (self._goal or self._objective):
+            policy.assign(self._task)
         rows = {key: value[None] for key, value in self._read(observation).items()}
         self._previous, self._memory = policy(rows, self._previous, self._memory)
         action = self._spec.action

@@ -17,6 +17,9 @@ class Runner:
     Args:
         goal: Stored observations by key, the same for every env. The values may be changed later.
         traced: False runs it eagerly, which a score that uses NumPy needs.
+
+    Attributes:
+        tasks: For the episodes that start next, the index of each one's task, or of all's.
     """
 
     def __init__(
@@ -30,11 +33,19 @@ class Runner:
         spec.action.require_bounds()
         self.policy, self.action_spec, self.goal = policy, spec.action, dict(goal or {})
         self._observations, self._traced, self._xla = spec.observations, traced, xla
+        self._task_number, self.needs_task, self.tasks = spec.task_number, len(spec.tasks) > 1, [0]
         self._carried = [name for name in self.initial_state(1) if name != "action"]
 
+    def assign(self, *tasks: str | None) -> "Runner":
+        """Sets `tasks` by name. Raises unless the run knows them."""
+        self.tasks = list(map(self._task_number, tasks))
+        return self
+
     def initial_state(self, envs: int) -> Tensors:
-        """The policy's, with the last action and the number of decisions so far."""
+        """The policy's, with the last action, the number of decisions so far, and the task."""
         blank = {"action": tf.zeros([envs, self.action_spec.size])}
+        if self.needs_task:
+            blank["task"] = tf.constant(np.resize(self.tasks, envs), tf.int32)
         return self.policy.initial_state(envs) | blank | {"time": tf.zeros([envs], tf.int32)}
 
     def decide(self, observation: Tensors, state: Tensors, goal: Tensors) -> Tensors:

@@ -31,6 +31,11 @@ def check_training(settings: Settings, spec: Spec, on_host: bool) -> None:
     weights += model.hidden_size**2 + critic
     # Each weight has a gradient and two moments.
     _check(16 * weights, "The model", "model.hidden_size, model.deter_size or critic.hidden_size")
+    if model.imitation:
+        sizes = settings.imitation
+        entry = 4 * (min(128, sizes.hidden_size) + 16 * spec.action.size)
+        needed = 96 * sizes.hidden_size**2 + sizes.memory * entry
+        _check(needed, "The imitation policy", "imitation.hidden_size or imitation.memory")
     _check(rows * row, "One update", "train.batch_size or train.sequence_length")
 
 

@@ -6,7 +6,7 @@ To change a default or to add a setting, raise `FORMAT_VERSION` and note the old
 from typing import Any
 
 # Of config.toml, and so of the run directory that holds it.
-# Version 3 added the rate, the names and the source of the action bounds to the spec.
+# Version 3 added the rate, the names, the tasks and the source of the action bounds to the spec.
 FORMAT_VERSION = 3
 
 # By format version and preset, the values that differ from those of the next version. A setting
@@ -26,7 +26,6 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "loss.prior_reward": 0.0,
             "loss.landmarks": 0.0,
             "loss.actions": 0.0,
-            "loss.imitation": 0.0,
             "loss.clutter_limit": 0.0,
             "critic.imagined_steps": 1,
             "critic.pessimism": 1.0,
@@ -39,8 +38,21 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
         },
         "debug": {"critic.updates": 2},
     },
-    2: {},
+    2: {"every": {"imitation.hidden_size": 256, "imitation.memory": 32_768}},
 }
+# By the last format version that had them. They only shaped the training of replaced networks.
+_REMOVED = {2: ("loss.imitation",)}
+
+
+def without_removed(version: int, values: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, less those that its format version had and today's lacks."""
+    gone = {name for last, names in _REMOVED.items() if version <= last for name in names}
+    return {
+        section: {key: x for key, x in entries.items() if f"{section}.{key}" not in gone}
+        if isinstance(entries, dict)
+        else entries
+        for section, entries in values.items()
+    }
 
 
 def earlier_values(version: int, preset: str) -> dict[str, Any]:

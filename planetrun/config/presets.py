@@ -17,6 +17,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         # Its pixels span half as much, so their squared errors are a quarter.
         "loss": {"frames": 4.0, "clutter_limit": 0.001, "decoded_frames": 12},
+        "imitation": {"hidden_size": 512, "memory": 131_072},
         "critic": {"hidden_size": 512, "learning_rate": 5e-4},
         "planner": {
             "horizon": 5,
@@ -110,6 +111,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "hidden_size": 32,
             "ensemble": 0,
         },
+        "imitation": {"hidden_size": 32, "memory": 1024},
         "critic": {"hidden_size": 32, "updates": 1, "imagined_updates": 0},
         "planner": {"horizon": 2, "candidates": 16, "elites": 4, "policy_candidates": 2},
         "explore": {"random_episodes": 2},

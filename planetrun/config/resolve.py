@@ -35,6 +35,8 @@ FIXED = (
     "seed",
     "model.",
     "loss.extra",
+    "imitation.hidden_size",
+    "imitation.memory",
     "critic.enabled",
     "critic.hidden_size",
     "train.optimizer",
@@ -81,6 +83,7 @@ def read_file(path: Path) -> Overrides:
     check_version(path, version, FORMAT_VERSION)
     if values.pop("spec", None) is None:
         return values
+    values = migrations.without_removed(version, values)
     return merge(nest(migrations.earlier_values(version, str(values.get("preset")))), values)
 
 
@@ -133,6 +136,7 @@ def revise(settings: Settings, *layers: Mapping[str, Any]) -> Settings:
 
 def saved(path: Path, version: int, values: Overrides) -> Settings:
     """A run's settings. Those that it lacks have the values of the release that wrote it."""
+    values = migrations.without_removed(version, values)
     for name in flatten(values):
         if name not in setting_names() and not name.startswith("env.kwargs."):
             raise PlanetrunError(

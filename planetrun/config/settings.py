@@ -157,7 +157,6 @@ class LossSettings(_Section):
     prior_reward: Amount = 640.0
     landmarks: Amount = 30.0
     actions: Amount = 200.0
-    imitation: Amount = 30.0
     clutter_limit: Amount = 0.003
     termination: Amount = 100.0
     prior: Amount = 1.0
@@ -167,6 +166,16 @@ class LossSettings(_Section):
     value: Amount = 0.0
     decoded_frames: Count = 6
     extra: Annotated[str, _or_users()] | None = None
+
+
+class ImitationSettings(_Section):
+    hidden_size: Width = 256
+    examples: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    memory: Annotated[int, Field(ge=16, le=10**7)] = 32_768
+
+    def examples_for(self, cameras: bool) -> int:
+        """For each window of a batch. A frame costs far more than a vector."""
+        return self.examples or (4 if cameras else 32)
 
 
 class CriticSettings(_Section):
@@ -263,6 +272,7 @@ class Settings(_Section):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     loss: LossSettings = LossSettings()
+    imitation: ImitationSettings = ImitationSettings()
     critic: CriticSettings = CriticSettings()
     planner: PlannerSettings = PlannerSettings()
     explore: ExploreSettings = ExploreSettings()

@@ -79,7 +79,7 @@ def _conditions(settings: Settings, spec: Spec) -> Iterator[tuple[Any, tuple[str
     of_rewards = "critic.", "loss.reward", "loss.prior_reward", "loss.value", "data.reward_"
     yield spec.reward, of_rewards, "this run has no rewards"
     yield data.demos, ("data.demo_share",), "this run has no --demos"
-    yield settings.model.imitation, ("loss.imitation", "critic.caution"), "nothing is imitated"
+    yield settings.model.imitation, ("imitation.", "critic.caution"), "nothing is imitated"
     yield data.priority_exponent, ("data.importance_exponent",), "data.priority_exponent is 0"
     yield settings.planner.method == "mppi", ("planner.temperature",), "the planner is not mppi"
     discrete = spec.action.discrete

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
 from absl import logging
 
 from planetrun import interrupts
@@ -27,16 +28,17 @@ def add_episodes(
     seed: int,
     noise: rollout.Noise,
     stop: threading.Event,
+    task: str | None = None,
 ) -> Iterator[Episode]:
     """Plays the store's next `count` seeds, and yields each episode once it is on disk.
 
     A command's first round is checked for grave faults, such as black frames.
     """
     first = None if store.claimed else judge.Judge(workers.describe().spec, True, collected=True)
-    numbers = store.claim(count)
+    numbers, named = store.claim(count), {"meta_task": np.array(task)} if task else {}
     seeds = [rollout.collection_seed(seed, number) for number in numbers]
     for index, episode in rollout.play(workers, policy, seeds, noise, stop):
-        name = store.add(numbers[index], episode)
+        name = store.add(numbers[index], episode | named)
         if first:
             first.add(name, episode)
         yield episode
@@ -50,12 +52,14 @@ def collect(
     settings: Settings,
     episodes: int | None,
     next_policy: Callable[[], tuple[rollout.Policy, float]] | None = None,
+    task: str | None = None,
 ) -> int:
     """Adds `episodes` episodes, or goes on until stopped. Returns how many were added.
 
     Args:
         next_policy: Gives the policy and the exploration rate before each round of episodes.
             Without it, actions are uniformly random and independent.
+        task: Is stored with each episode.
     """
     spec, env = workers.describe().spec, workers.describe().settings
     store.check_accepts(env, spec, "Use another --out.")
@@ -68,7 +72,8 @@ def collect(
             count = workers.count if episodes is None else min(workers.count, episodes - added)
             policy, rate = next_policy() if next_policy else (None, 0.0)
             noise = rollout.Noise(rate, settings.explore.correlation if policy else 0.0)
-            for episode in add_episodes(store, workers, policy, count, settings.seed, noise, stop):
+            played = add_episodes(store, workers, policy, count, settings.seed, noise, stop, task)
+            for episode in played:
                 added += 1
                 progress.advance(note=f"score {episode_file.score(episode):.1f}")
     return added
@@ -80,7 +85,7 @@ def start_workers(env: EnvSettings, episodes: int | None, policy: str | None = N
 
 
 def collect_without_run(
-    out: Path, given: resolve.Overrides, episodes: int | None, policy: str | None
+    out: Path, given: resolve.Overrides, episodes: int | None, policy: str | None, task: str | None
 ) -> int:
     """`planetrun collect` with the user's own policy or, for None, the random one."""
     settings = resolve.resolve(given)
@@ -89,8 +94,8 @@ def collect_without_run(
     env = Store(out).record().continued(settings.env, given.get("env", {}))
     with start_workers(env, episodes, policy) as workers:
         if policy is None:
-            return collect(Store(out), workers, settings, episodes)
+            return collect(Store(out), workers, settings, episodes, task=task)
         scripted = rollout.InWorkers(workers)
         noise = "epsilon" if scripted.action_spec.discrete else "noise"
         rate = getattr(settings.explore, noise) if noise in given.get("explore", {}) else 0.0
-        return collect(Store(out), workers, settings, episodes, lambda: (scripted, rate))
+        return collect(Store(out), workers, settings, episodes, lambda: (scripted, rate), task)

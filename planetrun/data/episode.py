@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class EpisodeInfo(NamedTuple):
     task: str | None = None
     success: bool | None = None  # Whether `log_success` is set on any row. None without it.
     rounded: Rounded | None = None  # Of a file in a wider type than float32.
+    interventions: Sequence[int] = ()  # The steps, from 0, whose action a person chose.
 
 
 def matrix_marker(key: str) -> str:
@@ -117,7 +118,7 @@ def read_info(path: Path, max_mb: float = DEFAULT_MAX_MB) -> EpisodeInfo:
 def _file_info(
     path: Path, archive: Archive, columns: dict[str, Header], episode: Episode
 ) -> EpisodeInfo:
-    info = _info(path, columns, episode, _success(archive, archive.headers))
+    info = _marks(_info(path, columns, episode), archive, archive.headers)
     wide = {k: x for k, x in columns.items() if not np.can_cast(archive.headers[k].dtype, x.dtype)}
     return info._replace(identity=archive.identity, rounded=rounding(archive, wide))
 
@@ -158,14 +159,22 @@ def _resized(path: Path, archive: Archive, columns: dict[str, Header], sizes: Si
 def describe(path: Path, episode: Episode) -> EpisodeInfo:
     """Like `read_info`, for an episode in memory."""
     headers = {key: Header(value.shape, value.dtype) for key, value in _marked(episode).items()}
-    return _info(path, check_headers(path, headers), episode, _success(episode, headers))
+    return _marks(_info(path, check_headers(path, headers), episode), episode, headers)
 
 
-def _success(arrays: Archive | Episode, headers: Mapping[str, Header]) -> bool | None:
-    key = "log_any_success" if "log_any_success" in headers else "log_success"
-    if key not in headers or headers[key].dtype.kind not in "buif":
-        return None
-    return bool((arrays[key] > 0).any())
+def _marks(
+    info: EpisodeInfo, arrays: Archive | Episode, headers: Mapping[str, Header]
+) -> EpisodeInfo:
+    """Adds whether the episode succeeded, and where a person took over."""
+    flags = {key for key, header in headers.items() if header.dtype.kind in "buif"}
+    if key := next((x for x in ("log_any_success", "log_success") if x in flags), None):
+        info = info._replace(success=bool((arrays[key] > 0).any()))
+    if "log_intervention" not in headers:
+        return info
+    if "log_intervention" not in flags or math.prod(headers["log_intervention"].shape) != info.rows:
+        raise BadEpisode(info.path, "'log_intervention' must hold one number for each row.")
+    steps = np.flatnonzero(arrays["log_intervention"].ravel()[1:] > 0)
+    return info._replace(interventions=tuple(steps.tolist()))
 
 
 def text(value: np.ndarray) -> str | None:
@@ -175,9 +184,7 @@ def text(value: np.ndarray) -> str | None:
     return found if isinstance(found, str) and found.strip() else None
 
 
-def _info(
-    path: Path, columns: dict[str, Header], episode: Episode, success: bool | None
-) -> EpisodeInfo:
+def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeInfo:
     rows = len(episode["action"])
     action, reward = episode["action"][1:].reshape(rows - 1, -1), episode.get("reward")
     summed = {key for key, column in columns.items() if not is_image(column)} - {"reward"}
@@ -194,7 +201,7 @@ def _info(
         *(() if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal"))))),
     )
     task = text(episode["meta_task"]) if "meta_task" in episode else None
-    return info._replace(task=task, success=success)
+    return info._replace(task=task)
 
 
 def _summary(values: np.ndarray) -> np.ndarray:

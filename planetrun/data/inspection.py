@@ -36,7 +36,8 @@ def inspect(
         raise PlanetrunError(f"{sheet} must end in .png.")
     record, infos, unreadable, size = store.record(), [], [], 0
     judges: dict[frozenset[Any], Judge] = {}
-    for name in store.fetch():
+    names = store.fetch()
+    for name in names:
         path = store.path / name
         size += path.stat().st_size if path.exists() else 0
         try:
@@ -75,6 +76,7 @@ def inspect(
         "fps": record.fps,
         "names": {key: list(names) for key, names in record.names.items()},
         **outcomes.count(infos),
+        "excluded": sorted(set(store.names()) - set(names)),
         "unreadable": unreadable,
         "mismatched": mismatched,
         "findings": [finding._asdict() for finding in findings],
@@ -114,6 +116,8 @@ def describe(result: dict[str, Any]) -> str:
             f"{k} {x:.5g}" for k, x in quartiles
         )
     facts |= outcomes.describe(result)
+    if result["excluded"]:
+        facts["excluded"] = f"{len(result['excluded']):,} more, by exclude.txt"
     if result["fps"]:
         facts["rate"] = f"{result['fps']:g} fps"
     lines = [f"{name:<14}{value}" for name, value in facts.items()]

@@ -1,21 +1,22 @@
 """What a run learns from, as one object: the split, the windows and their priorities."""
 
+import collections
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
-from planetrun.data import rewards
+from planetrun.data import copying, rewards
 from planetrun.data.cache import shuffled
 from planetrun.data.catalog import Catalog
 from planetrun.data.loader import Loader, StagedLoader
-from planetrun.data.store import Store
 from planetrun.data.windows import Batch, GoalReward, NoEpisodes, Sampler
+from planetrun.demonstration import Demonstration
 from planetrun.specs import Spec
 
 # Fewer episodes than this are all needed for training.
@@ -67,7 +68,8 @@ class Replay:
         self._validated: list[str] = []
         self._held_out: list[str] = []  # Identities, as are the next.
         self._trained_on: set[str] = set()
-        self._copied: set[str] = set()
+        self._tasks = spec.tasks
+        self._copied: dict[str, copying.Copied] = {}
         self._reward_limit = math.inf
         self.validation: list[Batch] = []
         self.size = self.counted = self.env_steps = 0
@@ -86,8 +88,11 @@ class Replay:
         self._sampler.bonus = self.bonus
         summaries = [self._catalog.summary(name) for name in episodes]
         self.ranges = {key: np.stack([x[key][::2] for x in summaries]) for key in self._vectors}
-        self._weigh_logs()
+        self._sampler.demos = copying.demos(self._catalog, settings)
+        offered = copying.offered(self._catalog, settings) if settings.model.imitation else {}
+        self._copied = self._sampler.examples.copied = copying.select(offered, self._tasks)
         self._split()
+        self._weigh_logs(offered)
         counted = [
             info
             for name, info in episodes.items()
@@ -131,6 +136,10 @@ class Replay:
             for key in batches[0]["observation"]
         }
 
+    def demonstrations(self, step: int) -> list[Demonstration]:
+        """What to imitate of the training episodes that are in memory at a step."""
+        return list(self._sampler.examples.demonstrations(step))
+
     def state(self) -> dict[str, Any]:
         """What a checkpoint keeps, as JSON."""
         return {
@@ -165,19 +174,14 @@ class Replay:
             rewards.warn(outliers, largest)
         self._reward_limit = self._sampler.reward_limit = largest if outliers else math.inf
 
-    def _weigh_logs(self) -> None:
-        """Demonstrations are copied if there are any, and otherwise all that the run was given."""
-        catalog, settings = self._catalog, self._settings
-        shown = {Store(path).path for path in settings.data.demos}
-        held = (catalog.held_by(store) for store in catalog.stores if store.path in shown)
-        demos = set().union(*held)
-        own = set(catalog.held_by(catalog.stores[0])) if settings.train.online else set()
-        self._copied = demos or catalog.episodes.keys() - own
-        copied, tried = (
-            sum(catalog.episodes[name].rows for name in x) for x in (self._copied, own)
-        )
-        self.caution = copied / max(1, copied + tried)
-        self._sampler.copied, self._sampler.demos = self._copied, demos
+    def _weigh_logs(self, offered: Collection[str]) -> None:
+        catalog, copied = self._catalog, self._copied
+        tried = set(catalog.held_by(catalog.stores[0])) if self._settings.train.online else set()
+        # With no success held out, nothing shows whether the few that there are were luck.
+        if copied.keys().isdisjoint(self._validated):
+            tried |= {name for name in offered if name not in copied}
+        shown, others = (sum(catalog.episodes[name].rows for name in x) for x in (copied, tried))
+        self.caution = shown / max(1, shown + others)
 
     def _split(self) -> None:
         identities = {name: info.identity for name, info in self._catalog.episodes.items()}
@@ -186,15 +190,27 @@ class Replay:
             wanted = min(max(1, round(self._share * len(present))), len(present) - 1)
             known = self._trained_on.union(held)
             new = [name for name, identity in identities.items() if identity not in known]
-            order = dict.fromkeys(
-                map(identities.__getitem__, shuffled(new, self._settings.seed + 1))
-            )
+            spare = self._spare(shuffled(new, self._settings.seed + 1), set(held))
+            order = dict.fromkeys(map(identities.__getitem__, spare))
             held = held + list(order)[: max(0, wanted - len(present.intersection(held)))]
         self._held_out, aside = held, set(held)
         self._trained_on |= present - aside
         names = {identity: name for name, identity in identities.items()}
         self._draw_validation([names[identity] for identity in held if identity in names])
         self._sampler.use([name for name, identity in identities.items() if identity not in aside])
+
+    def _spare(self, names: list[str], held: Collection[str]) -> list[str]:
+        """Those that may be held out, in order: first one to imitate, and never a task's last."""
+        episodes = self._catalog.episodes
+        tasks = {name: x.task for name, x in self._copied.items()}
+        left = collections.Counter(tasks[x] for x in tasks if episodes[x].identity not in held)
+        first = next((x for x in names if x in tasks and left[tasks[x]] >= _FEWEST_TO_HOLD_OUT), "")
+        spare = []
+        for name in sorted(names, key=lambda name: bool(held) or name != first):
+            if name not in tasks or left[tasks[name]] > 1:
+                spare.append(name)
+                left.subtract([tasks[name]] if name in tasks else [])
+        return spare
 
     def _draw_validation(self, names: list[str]) -> None:
         """Draws the windows once, an episode at a time, so that they need no cache of their own."""
@@ -203,7 +219,7 @@ class Replay:
         if names == self._validated:
             return
         self._validated, sampler = names, self._make_sampler()
-        sampler.reward_limit, sampler.copied = self._reward_limit, self._copied
+        sampler.reward_limit, sampler.examples.copied = self._reward_limit, self._copied
         windows: list[Batch] = []
         for name in names:
             sampler.use([name])

@@ -4,8 +4,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import filelock
@@ -69,6 +69,7 @@ class Store:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = remote.local(path)
         self._record = self.path / "store.json"
+        self._exclusions = self.path / "exclude.txt"
         self._highest_seen: int | None = None
         self._claims: remote.Claims | None = None
         self._next_fetch = 0.0
@@ -79,13 +80,32 @@ class Store:
         return _episodes(remote.names(self.path))
 
     def fetch(self) -> list[str]:
-        """Like `names`, for a reader of the files. Those in a bucket are downloaded."""
+        """Like `names`, less the excluded, for a reader. Files in a bucket are downloaded."""
         if due := time.monotonic() >= self._next_fetch:
             remote.fetch_folder(self.path, "[!.]*.npz")
+            remote.fetch(self._exclusions)
         names = _episodes(os.listdir(self.path) if self.path.is_dir() else [])  # noqa: PTH208
         if due:
             self._next_fetch = time.monotonic() + len(names) // 1000 * _SECONDS_A_PAGE
-        return names
+        excluded = self._excluded(names)
+        return [name for name in names if name not in excluded]
+
+    def _excluded(self, names: Sequence[str]) -> set[str]:
+        """Of `names`, those in the user's list. A line is a file's name or path, or a comment."""
+        if not self._exclusions.is_file():
+            return set()
+        try:
+            lines = self._exclusions.read_text(encoding="utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise PlanetrunError(f"{self._exclusions} is not UTF-8 text. Save it so.") from None
+        listed = (re.split(r"(?:^|\s)#", line)[0].strip().strip("\"'") for line in lines)
+        files = {PureWindowsPath(x).name.removesuffix(".npz") + ".npz" for x in listed if x}
+        if unknown := sorted(files.difference(names)):
+            raise PlanetrunError(
+                f"{self._exclusions} names {unknown[0]!r:.80}, which is not in that folder. "
+                "Correct that line, or remove it."
+            )
+        return files
 
     def require_episodes(self) -> None:
         if not (self.path.is_dir() or remote.url(self.path)):

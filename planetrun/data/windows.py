@@ -10,6 +10,7 @@ from planetrun.config.settings import Settings
 from planetrun.data import rewards
 from planetrun.data.cache import Cache
 from planetrun.data.catalog import Catalog
+from planetrun.data.examples import ExampleSampler
 from planetrun.data.priorities import Priorities
 from planetrun.errors import PlanetrunError
 from planetrun.specs import Spec
@@ -22,7 +23,8 @@ from planetrun.specs import Spec
 #   acted        [B, L], the mask less the reset, whose reward is a placeholder
 #   weight       [B], the importance weight
 #   bonus        [B], the weight of the reward for exploring, the same for all
-#   copied       [B], 1 for a window whose actions are to be imitated
+#   copied       [B, L], 1 on rows whose next action is to be imitated
+#   examples     for the imitation policy, as `data.examples` lays them out, if the run has one
 #   source       [B, 2], the episode's entry in `numbers`, and the block that it was drawn for
 #   noise        {name: [B, ...]}, standard normal
 Batch = dict[str, Any]
@@ -63,9 +65,10 @@ class Sampler:
         self.losses = self.priorities.losses
         self.reward_limit = math.inf  # Rewards beyond it are compressed.
         self.bonus = 0.0
-        # Names of the episodes to imitate, and of those that keep a share of each batch.
-        self.copied: Collection[str] = ()
-        self.demos: Collection[str] = ()
+        self.demos: Collection[str] = ()  # Names of the episodes that keep a share of each batch.
+        count = settings.imitation.examples_for(cameras=bool(spec.keys("image")))
+        self.examples = ExampleSampler(self.cache, spec, count)
+        self._imitates = settings.model.imitation
         # Each episode's identity and rows, by a number that stays when others are dropped.
         self._sources: list[tuple[str, int]] = []
         self.numbers: dict[str, int] = {}
@@ -94,7 +97,7 @@ class Sampler:
     def blank(self, size: int) -> Batch:
         """A batch of padding."""
         shape = (size, self._length)
-        rows = ("reward", "terminal", "mask", "acted")
+        rows = ("reward", "terminal", "mask", "acted", "copied")
         return {
             "observation": {
                 key: np.zeros(shape + spec.shape, spec.dtype)
@@ -104,7 +107,7 @@ class Sampler:
             **{key: np.zeros(shape, np.float32) for key in rows},
             "weight": np.ones(size, np.float32),
             "bonus": np.full(size, self.bonus, np.float32),
-            "copied": np.zeros(size, np.float32),
+            **({"examples": self.examples.blank(size)} if self._imitates else {}),
             "source": np.zeros((size, 2), np.int32),
             "noise": {key: np.zeros((size, *s), np.float32) for key, s in self._noise.items()},
         }
@@ -135,11 +138,16 @@ class Sampler:
         if self.reward_limit < math.inf:
             batch["reward"][:] = rewards.compress(batch["reward"], self.reward_limit)
         names = [self.cache.names[index] for index in indices]
-        batch["copied"][:] = [name in self.copied for name in names[share]]
+        for i, (name, start) in enumerate(zip(names[share], starts[share], strict=True)):
+            if copied := self.examples.copied.get(name):
+                first, last = np.searchsorted(copied.starts, [start, start + self._length - 1])
+                batch["copied"][i, copied.starts[first:last] - start] = 1
         numbers = [self.numbers[name] for name in names]
         batch["source"][:] = np.stack([numbers, anchors // self._length], axis=1)[share]
         for key, shape in self._noise.items():
             batch["noise"][key] = rng.standard_normal((self.size, *shape), np.float32)[share]
+        if self._imitates:
+            batch["examples"] = self.examples.draw(rng, step, self.size, share)
         return batch
 
     def _draw(self, rng: np.random.Generator, step: int) -> tuple[np.ndarray, ...]:

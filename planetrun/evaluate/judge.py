@@ -45,16 +45,18 @@ class Played(NamedTuple):
 class Judge:
     """Tests a run's model once, and then gives every policy the same starts in it.
 
+    A policy that knows several tasks is told that of each start.
+
     Attributes:
         held_out: The names of the episodes that the model never learned from.
         stillness: What standing still means in the episodes.
     """
 
-    def __init__(self, trained: Trained, source: Catalog) -> None:
+    def __init__(self, trained: Trained, source: Catalog, task: str | None = None) -> None:
         spec = self._spec = trained.spec
         self._predictor = Predictor(trained.agent, spec)
         starts, logs, motions = [], [], []
-        for episode in stored.sample(source):
+        for episode in stored.sample(source, stored.of_task(source, spec, task)):
             starts.append(stored.glimpsed(spec, episode))
             logs.append(self.trajectory(episode))
             cameras = [episode[key] for key in spec.keys("image")]
@@ -126,6 +128,8 @@ class Judge:
     def _play(self, policy: Judged, starts: list[int]) -> list[Played]:
         env, spec = self._env, self._spec
         belief, observation = env.reset(starts)
+        if isinstance(policy, Runner) and policy.needs_task:
+            policy.assign(*(env.tasks[start] for start in starts))
         act = _Player(policy, spec, starts)
         actions, rewards, vectors = [], [], [self._predictor.standardise(observation)]
         guarded, lengths = np.zeros(len(starts)), np.zeros(len(starts), int)
@@ -181,10 +185,12 @@ class _Player:
         return action
 
 
-def judge(trained: Trained, names: Sequence[str], data: Path | None, count: int) -> dict[str, Any]:
+def judge(
+    trained: Trained, names: Sequence[str], data: Path | None, count: int, task: str | None
+) -> dict[str, Any]:
     """Returns what `--json` prints."""
     policies = [_policy(name, trained.spec) for name in names]
-    judging, verdicts = Judge(trained, stored.catalog(trained, data)), []
+    judging, verdicts = Judge(trained, stored.catalog(trained, data), task), []
     with Progress("judge", len(names), "policies") as progress:
         for name, policy in zip(names, policies, strict=True):
             verdicts.append({"name": name, **judging.verdict(policy, count)})

@@ -23,6 +23,7 @@ class ModelEnv(gym.Env):
     Args:
         run: The `--logdir` of a `planetrun train`.
         data: The episodes to start from. By default, those that the run learned from.
+        task: Starts only from episodes of this task. `info["task"]` names each start's.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
@@ -32,12 +33,14 @@ class ModelEnv(gym.Env):
         run: str | os.PathLike[str],
         data: str | os.PathLike[str] | None = None,
         render_mode: str | None = None,
+        task: str | None = None,
     ) -> None:
         with remote.urls_in_errors():
             place = None if data is None else remote.local(data)
             trained = load_trained(run, data=place)
             source = stored.catalog(trained, place)
-            starts = [stored.glimpsed(trained.spec, episode) for episode in stored.sample(source)]
+            episodes = stored.sample(source, stored.of_task(source, trained.spec, task))
+            starts = [stored.glimpsed(trained.spec, episode) for episode in episodes]
         self._imagined = ImaginedEnv(trained.agent, trained.spec, starts)
         self._spec, self.render_mode = trained.spec, render_mode
         if render_mode and not self._spec.keys("image"):
@@ -51,7 +54,8 @@ class ModelEnv(gym.Env):
         start = int(self.np_random.integers(self._imagined.starts))
         self._belief, self._rows = self._imagined.reset([start])
         self._time = 0
-        return self._observation(), {"uncertainty": 0.0}
+        task = self._imagined.tasks[start]
+        return self._observation(), {"uncertainty": 0.0} | ({"task": task} if task else {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._time is None:

@@ -18,7 +18,7 @@ def result(run: RunDir, unscored: Result) -> Result:
     trained = load_trained(run.path)
     settings, spec = trained.settings, trained.spec
     if settings.env.name:
-        with sources.open_source(trained, None, _EPISODES, 0, None) as source:
+        with sources.open_source(trained, None, _EPISODES, 0, None, None) as source:
             returns = [episode_file.score(episode) for _, episode in source.episodes]
         changes = {"returns": returns}
         return unscored.scored(sum(returns) / len(returns), len(returns)).model_copy(update=changes)

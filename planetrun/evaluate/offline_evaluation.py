@@ -8,23 +8,30 @@ from planetrun.agent.interface import NoPolicy, Trained
 from planetrun.agent.runner import Runner
 from planetrun.data.catalog import Catalog
 from planetrun.evaluate import judge, stillness, stored
-from planetrun.specs import Episode, Spec
+from planetrun.specs import Episode, Spec, task_of
 
 _MOST_STEPS = 200
 
 
-def evaluate(trained: Trained, catalog: Catalog, count: int) -> dict[str, Any] | None:
+def evaluate(
+    trained: Trained, catalog: Catalog, count: int, task: str | None
+) -> dict[str, Any] | None:
     """The `policy` of `visualize --json`. None without a policy, or a measure of uncertainty."""
     spec = trained.spec
     try:
         runner = Runner(trained.agent.policy(), spec)
     except NoPolicy:
         return None
-    judging = judge.Judge(trained, catalog)
+    judging = judge.Judge(trained, catalog, task)
     if not judging.has_uncertainty:
         return None
-    chosen, logs = [], []
-    for episode in stored.read(catalog, judging.held_out, count):
+    chosen, logs, wanted = [], [], set(stored.of_task(catalog, spec, task))
+    # A policy that leaves failed episodes out should not agree with them.
+    names = [x for x in judging.held_out if x in wanted]
+    good = [x for x in names if catalog.episodes[x].success is not False]
+    for episode in stored.read(catalog, good or names, count):
+        if runner.needs_task:
+            runner.assign(task_of(episode))
         start = {key: x[: _MOST_STEPS + 1] for key, x in episode.items() if x.ndim}
         chosen.append(_followed(runner, spec, start))
         logs.append(judging.trajectory(start))

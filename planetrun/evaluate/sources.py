@@ -33,17 +33,19 @@ class Source(NamedTuple):
 
 @contextlib.contextmanager
 def open_source(
-    trained: Trained, data: Path | None, count: int, seed: int, goal: Path | None
+    trained: Trained, data: Path | None, count: int, seed: int, goal: Path | None, task: str | None
 ) -> Iterator[Source]:
     """Checks the env or the data against the run. Episodes are played or read as they are used."""
     _, settings, spec, agent, _ = trained
     if data or not settings.env.name:
         if goal:
             raise PlanetrunError("--goal needs an env to act in. Pass --env, and no --data.")
-        yield _stored(trained, data, count)
+        yield _stored(trained, data, count, task)
         return
     aim = read_goal(goal, spec, settings.data.max_episode_mb) if goal else {}
     runner = Runner(agent.policy(aim), spec, aim)
+    if task is not None or not aim:
+        runner.assign(task)
     seeds = rollout.evaluation_seeds(seed, count)
     with Workers(settings.env, min(settings.env.workers, count), video=True) as workers:
         acting = runner.action_spec = workers.describe().actions_for(spec, settings)
@@ -75,16 +77,17 @@ def open_source(
         )
 
 
-def _stored(trained: Trained, data: Path | None, count: int) -> Source:
+def _stored(trained: Trained, data: Path | None, count: int, task: str | None) -> Source:
     catalog = stored.catalog(trained, data)
+    names = list(catalog.episodes) if task is None else stored.of_task(catalog, trained.spec, task)
     return Source(
         "stored in " + ", ".join(store.path.name for store in catalog.stores),
         False,
-        min(count, len(catalog.episodes)),
-        enumerate(stored.read(catalog, catalog.episodes, count)),
+        min(count, len(names)),
+        enumerate(stored.read(catalog, names, count)),
         list,
         None,
-        lambda: offline_evaluation.evaluate(trained, catalog, count),
+        lambda: offline_evaluation.evaluate(trained, catalog, count, task),
     )
 
 

@@ -15,7 +15,7 @@ from planetrun.data.catalog import Catalog
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
 from planetrun.rundir import RunDir
-from planetrun.specs import Episode, Spec
+from planetrun.specs import Episode, Spec, list_tasks
 
 # Episodes to start from, and the observations that are kept of each.
 _MOST_STARTS, _GLIMPSES = 64, 4
@@ -43,9 +43,21 @@ def read(source: Catalog, names: Iterable[str], count: int) -> Iterator[Episode]
     return itertools.islice(filter(None, map(source.load, list(names))), count)
 
 
-def sample(source: Catalog) -> Iterator[Episode]:
-    """The episodes that imagined ones start from. There is at least one."""
-    episodes = read(source, shuffled(list(source.episodes), 0), _MOST_STARTS)
+def of_task(source: Catalog, spec: Spec, task: str | None) -> list[str]:
+    """The names of a task's episodes. With None, of those that show any task that the run knows."""
+    if task is not None:
+        spec.task_number(task)
+    if len(spec.tasks) <= 1:
+        return list(source.episodes)
+    wanted = set(spec.tasks) if task is None else {task}
+    if names := [name for name, info in source.episodes.items() if info.task in wanted]:
+        return names
+    raise PlanetrunError(f"None of the episodes shows {list_tasks(wanted)}. Pass other --data.")
+
+
+def sample(source: Catalog, names: list[str]) -> Iterator[Episode]:
+    """Those of the named episodes that imagined ones start from. There is at least one."""
+    episodes = read(source, shuffled(names, 0), _MOST_STARTS)
     if (first := next(episodes, None)) is None:
         raise PlanetrunError("None of the episodes could be read. planetrun inspect says why.")
     return itertools.chain([first], episodes)

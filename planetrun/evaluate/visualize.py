@@ -34,12 +34,18 @@ class Pictures(NamedTuple):
 
 
 def visualize(
-    trained: Trained, data: Path | None, count: int, out: Path, seed: int, goal: Path | None = None
+    trained: Trained,
+    data: Path | None,
+    count: int,
+    out: Path,
+    seed: int,
+    goal: Path | None = None,
+    task: str | None = None,
 ) -> dict[str, Any]:
     """Writes everything under `out`, and returns what `--json` prints."""
     output = folders.Output(out, "visualize", unrecorded.of_visualize)
     with (
-        sources.open_source(trained, data, count, seed, goal) as source,
+        sources.open_source(trained, data, count, seed, goal, task) as source,
         output.replacing(["summary.json", "report.html", "episode-000.gif"]) as stage,
     ):
         return _write(trained, source, stage, out)
@@ -48,10 +54,12 @@ def visualize(
 def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> dict[str, Any]:
     spec, predictor = trained.spec, Predictor(trained.agent, trained.spec)
     returns, successes, errors, pictures, considered = {}, [], [], {}, []
+    changes: list[np.ndarray] = []
     with Progress("visualize", source.size, "episodes") as progress:
         for number, episode in source.episodes:
             forecast = Forecast(predictor, spec, episode)
             errors.append(forecast.errors())
+            changes.append(np.abs(np.diff(spec.action.encode(episode["action"][1:]), axis=0)))
             if "reward" in episode:
                 returns[number] = episode_file.score(episode)
             if found := rollout.successes(episode):
@@ -81,6 +89,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
             f"{name}_rate": float(np.mean([x[name] for x in successes])) if successes else None
             for name in ("success", "any_success")
         },
+        "action_change": _action_change(trained, changes) if source.played else None,
         "measured": subjects(spec)[0],
         "open_loop": _by_horizon(errors),
         "step": trained.step,
@@ -109,6 +118,14 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
     return result
 
 
+def _action_change(trained: Trained, changes: list[np.ndarray]) -> dict[str, float] | None:
+    """The mean change between actions, the policy's and the logs', as shares of their range."""
+    logs, played = trained.agent.normalisation().action_change, np.concatenate(changes)
+    if logs is None or trained.spec.action.discrete or not len(played):
+        return None
+    return {"policy": float(played.mean()) / 2, "logs": logs / 2}
+
+
 def describe(result: dict[str, Any]) -> str:
     """What `visualize` returned, for people."""
     lines, errors, number = [], result["open_loop"], report.number
@@ -129,6 +146,11 @@ def describe(result: dict[str, Any]) -> str:
         lines.append(
             f"{whose}Success rate {result['success_rate']:.0%} at the last step, and "
             f"{result['any_success_rate']:.0%} at any step."
+        )
+    if change := result["action_change"]:
+        lines.append(
+            "From one step to the next, an action changes by {policy:.1%} of its range, and in the "
+            "logs by {logs:.1%}.".format(**change)
         )
     name, repeated, _ = _MEASURES[result["measured"]]
     lines.append(

@@ -14,12 +14,12 @@ from planetrun.agent.runner import Runner
 from planetrun.errors import PlanetrunError
 from planetrun.export.graph_ops import GRAPH
 from planetrun.observations import ObservationSpec
-from planetrun.specs import Spec
+from planetrun.specs import Spec, list_tasks
 from planetrun.trees import nested
 from planetrun.variables import named_variables
 
 # Version 2 takes frames of any size, checks its inputs, and added the `_floats` signatures,
-# `state_was_255`, `fps` and `names`.
+# `state_was_255`, `fps`, `names` and `tasks`.
 FORMAT_VERSION = 2
 
 
@@ -71,6 +71,7 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         "action_repeat": settings.env.action_repeat or 1,
         "fps": spec.fps,
         "names": spec.names,
+        "tasks": spec.tasks,
         "action": spec.action.model_dump(),
         "inputs": {
             names[key]: {"key": key, "shape": list(one.raw_shape), "dtype": _dtype(one, False)}
@@ -121,6 +122,12 @@ def _graphs(
     def first_state() -> dict[str, tf.Tensor]:
         return {f"state_{name}": tf.constant(x) for name, x in start.items()}
 
+    def first_state_of(task: tf.Tensor) -> dict[str, tf.Tensor]:
+        named = tf.equal(spec.tasks, task)
+        failure = f"Unknown task. Give one of {list_tasks(spec.tasks)}."
+        number = tf.argmax(tf.cast(named, tf.int32), output_type=tf.int32)
+        return first_state() | {"state_task": GRAPH.require(tf.reduce_any(named), number, failure)}
+
     def traced(floats: bool) -> Any:
         dtypes = {f"state_{name}": x.dtype.name for name, x in start.items()}
         for group in groups:
@@ -131,6 +138,9 @@ def _graphs(
         return tf.function(act, autograph=False).get_concrete_function(**inputs)
 
     graphs = {initial: tf.function(first_state, autograph=False).get_concrete_function()}
+    if runner.needs_task and not groups[1:]:
+        told = tf.function(first_state_of, autograph=False)
+        graphs[initial] = told.get_concrete_function(task=tf.TensorSpec([], tf.string, "task"))
     graphs[step] = traced(floats=False)
     if any(_dtype(one, False) == "uint8" for one in spec.observations.values()):
         graphs[f"{step}_floats"] = traced(floats=True)

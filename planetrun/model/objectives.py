@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import losses
-from planetrun.model.behaviour import ActionDistribution, BehaviourCloning
 from planetrun.model.rssm import State
 from planetrun.model.world import WorldModel
 from planetrun.specs import Spec
@@ -35,7 +34,6 @@ class ModelLoss(NamedTuple):
     features: tf.Tensor  # `[B, L, F]`
     metrics: Metrics
     activations: Metrics
-    distribution: ActionDistribution | None  # Of the `[B * L]` rows. It passes no gradient back.
 
 
 def noise_shapes(settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
@@ -46,7 +44,6 @@ def noise_shapes(settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
         "latent": (1 + critic.imagined_updates, length, stoch),
         "action": (critic.updates + 2 * critic.imagined_updates, length, spec.action.size),
         "frames": (length,),
-        **({"motion": (length,)} if settings.model.imitation else {}),
     }
 
 
@@ -136,13 +133,6 @@ def model_loss(
         miss = world.landmarks.inverse_dynamics(windows(marks.points)) - batch["action"][:, 1:]
         error = 0.5 * tf.reduce_mean(tf.square(miss), -1)
         terms["loss/actions"] = (error, weights.transitions, scales.actions)
-    distribution = None
-    if world.behaviour:
-        distribution, error = _imitation(world.behaviour, embedding, batch)
-        terms["loss/imitation"] = (error, weights.transitions, scales.imitation)
-        recalled = world.behaviour.recall(tf.stop_gradient(features))
-        error = tf.reduce_mean(tf.square(recalled - tf.stop_gradient(percept.embedding)), -1)
-        terms["loss/recall"] = (windows(error), weights.rows, 1.0)
     if world.extra_loss:
         shown = {key: batch[key] for key in ("observation", "action", "reward", "terminal", "mask")}
         error = world.extra_loss(shown | {"features": state.features, "embedding": embedding})
@@ -169,7 +159,7 @@ def model_loss(
         "prior_mean": prior.mean,
         "prior_std": prior.std,
     }
-    return ModelLoss(loss, by_window, windows(features), metrics, activations, distribution)
+    return ModelLoss(loss, by_window, windows(features), metrics, activations)
 
 
 def _reconstruction(
@@ -197,19 +187,3 @@ def _reconstruction(
     drawn = decode(features if limit is None else heeded(features))
     error = tf.reshape(losses.squared_error(drawn, target), weight.shape)
     return error
-
-
-def _imitation(
-    behaviour: BehaviourCloning, embedding: tf.Tensor, batch: Mapping[str, Any]
-) -> tuple[ActionDistribution, tf.Tensor]:
-    """The distribution in `[B, L, E]` rows, and the negative log-likelihood of each action."""
-    size, length = embedding.shape[:2]
-    # Motion gives the previous action away, so half of the rows must do without it.
-    known = (batch["noise"]["motion"] > 0) & (tf.range(length) > 0)
-    before = tf.concat([embedding[:, :1], embedding[:, :-1]], 1)
-    inputs = (tf.reshape(x, [size * length, *x.shape[2:]]) for x in (embedding, before, known))
-    distribution = behaviour(*inputs)
-    taken = tf.pad(batch["action"][:, 1:], [[0, 0], [0, 1], [0, 0]])
-    nll = distribution.nll(tf.reshape(taken, [size * length, 1, -1]))
-    error = tf.reshape(nll, [size, length])[:, :-1] * batch["copied"][:, None]
-    return tf.nest.map_structure(tf.stop_gradient, distribution), error

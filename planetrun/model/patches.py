@@ -20,7 +20,7 @@ def resize(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
     return tf.einsum("nywc,wx->nyxc", x, images.resize_matrix(x.shape[2], width))
 
 
-def _shifted(frames: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+def shifted(frames: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
     """Moves each of B windows of `[B * L, H, W, C]` by its `[B, 2]` rows and columns."""
     size, (height, width, colours) = offsets.shape[0], frames.shape[1:]
     rows = tf.clip_by_value(tf.range(height) - offsets[:, :1], 0, height - 1)
@@ -94,7 +94,7 @@ class Patches(tf.Module):
         size = offsets.shape[0]
         background = tf.repeat(self._to_frames(self.background), size, 0)
         moved, background = (
-            tf.reshape(self._to_patches(_shifted(x, offsets)), [size, -1, *self.gain.shape])
+            tf.reshape(self._to_patches(shifted(x, offsets)), [size, -1, *self.gain.shape])
             for x in (resize(frames, *self._size), background)
         )
         return tf.reshape(moved - background, [-1, *self.gain.shape]) * self.gain

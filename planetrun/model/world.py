@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import custom, tracks
-from planetrun.model.behaviour import BehaviourCloning
 from planetrun.model.convolutions import ConvCodec
 from planetrun.model.frames import PatchCodec
 from planetrun.model.landmarks import Landmarks, Marks
@@ -64,9 +63,6 @@ class WorldModel(tf.Module):
         self.rssm = RSSM(maker, model, spec.action.size, sum(sizes), len(self._keys))
         self.head = MLP(maker, features, model.hidden_size, 2, "outcome", gain=0.0)
         self.reward_scale = tf.Variable(1.0, trainable=False, name="reward_scale")
-        self.behaviour = (
-            BehaviourCloning(maker, spec, model.hidden_size, features) if model.imitation else None
-        )
         self.extra_loss = (
             custom.loss(settings, spec, features, maker.rng.spawn(1)[0])
             if settings.loss.extra

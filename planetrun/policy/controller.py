@@ -9,10 +9,9 @@ from planetrun.actions import ActionSpec
 from planetrun.config import footprint
 from planetrun.config.settings import Settings
 from planetrun.model import ensemble, losses
-from planetrun.model.behaviour import ActionDistribution
 from planetrun.model.layers import one_hot_argmax
 from planetrun.model.rssm import State
-from planetrun.policy import critic, planner
+from planetrun.policy import planner
 from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 
@@ -36,7 +35,6 @@ class Controller:
     ) -> None:
         self._networks, self._settings, self._spec = networks, settings, spec
         self._proposing = networks.has_critic and score is None
-        self._behaviour = None if score else networks.world.behaviour
         self._custom = networks.planners.get(settings.planner.method)
         footprint.check_planning(settings, spec)
         self._score: Callable[..., tf.Tensor] = self.predicted_return
@@ -47,13 +45,10 @@ class Controller:
             self._score = tf.function(self.predicted_return, autograph=False, jit_compile=True)
 
     def initial_state(self, envs: int) -> dict[str, tf.Tensor]:
-        state = {
+        return {
             "belief": tf.zeros([envs, self._networks.world.features]),
             "plan": tf.zeros([envs, self._settings.planner.horizon, self._spec.action.size]),
         }
-        if self._behaviour:  # The last embedding.
-            state["seen"] = tf.zeros([envs, self._settings.model.hidden_size])
-        return state
 
     def noise(self, time: tf.Tensor) -> tf.Tensor:
         return time
@@ -65,24 +60,30 @@ class Controller:
         noise: tf.Tensor,
         goal: Mapping[str, tf.Tensor],
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        world, settings = self._networks.world, self._settings.planner
-        embedding, _, evidence = world.see(observation)
-        before = world.rssm.split(state["belief"])
-        belief, _ = world.rssm.observe_step(before, state["action"], evidence)
-        changed, logged = {"belief": belief.features}, None
-        if self._behaviour:
-            logged = self._behaviour.for_acting(embedding, state["seen"], state["time"] > 0)
-            changed["seen"] = embedding
-            if not self._spec.reward:
-                return logged.mode(), changed
-        if settings.method == "policy" and self._proposing:
-            return self._mode(belief.features), changed
+        belief = self.believe(observation, state)
+        if self._settings.planner.method == "policy" and self._proposing:
+            return self._mode(belief.features), {"belief": belief.features}
+        own, plan = self.proposals(belief, state, noise)
+        return own[:, 0], {"belief": belief.features, "plan": plan}
+
+    def believe(
+        self, observation: Mapping[str, tf.Tensor], state: Mapping[str, tf.Tensor]
+    ) -> State:
+        world = self._networks.world
+        before, evidence = world.rssm.split(state["belief"]), world.see(observation).evidence
+        return world.rssm.observe_step(before, state["action"], evidence)[0]
+
+    def proposals(
+        self, belief: State, state: Mapping[str, tf.Tensor], time: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first actions `[envs, P, A]` of the plan and of the actor, and that plan."""
+        settings = self._settings.planner
+        own = [self._mode(belief.features)] if self._proposing else []
+        if settings.method == "policy" and own:
+            return own[0][:, None], state["plan"]
         start = first_guess(self._spec.action, state, settings.warm_start)
-        mean = self.plan(belief, start, noise).mean
-        action = self._legalise(mean[:, 0])
-        if logged:
-            action = self._near_the_logs(belief, self._legalise(mean), logged, noise)
-        return action, changed | {"plan": mean}
+        plan = self.plan(belief, start, time).mean
+        return tf.stack([self._legalise(plan[:, 0]), *own], 1), plan
 
     def candidates(self, belief: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         world = self._networks.world
@@ -90,20 +91,21 @@ class Controller:
         plan = self.plan(world.rssm.split(belief), start, noise)
         return plan.elites, plan.scores * world.reward_scale
 
-    def _near_the_logs(
-        self, state: State, plan: tf.Tensor, distribution: ActionDistribution, time: tf.Tensor
+    def value_of_firsts(
+        self,
+        state: State,
+        firsts: tf.Tensor,
+        plan: tf.Tensor,
+        uncertainty_weight: tf.Tensor,
+        time: tf.Tensor,
     ) -> tf.Tensor:
-        """The best first action of the plan's, the policy's and the logs', less what it risks."""
-        networks, settings = self._networks, self._settings
-        own = [distribution.mode(), plan[:, 0]] + (
-            [self._mode(state.features)] if self._proposing else []
-        )
-        firsts = tf.concat([tf.stack(own, 1), distribution.alternatives(tf.stack([time, 2]))], 1)
+        """The predicted returns `[envs, N]` of first actions, less the ensemble's disagreement."""
+        networks = self._networks
         count, size = firsts.shape[1:]
         start = reached = repeat(state, count)
         actions = [tf.reshape(firsts, [-1, size])]
         # All go on alike, so that their scores differ by the first action alone.
-        for later in tf.unstack(plan, axis=1)[1:]:
+        for later in tf.unstack(self._legalise(plan), axis=1)[1:]:
             if self._proposing:
                 reached = networks.world.rssm.imagine_step(reached, actions[-1])
                 actions.append(self._mode(reached.features))
@@ -111,12 +113,10 @@ class Controller:
                 actions.append(tf.repeat(later, count, 0))
         plans = tf.reshape(tf.stack(actions, 1), [-1, count, len(actions), size])
         scores = self.predicted_return(state, plans, time)
-        scores -= critic.cloning_penalty(networks, settings, distribution, firsts)
         if networks.ensemble:
-            weight = critic.uncertainty_penalty(networks, settings)
-            penalty = ensemble.bonus(networks.ensemble, start.features, actions[0], weight)
-            scores -= tf.reshape(penalty, [-1, count])
-        return tf.gather(firsts, tf.argmax(scores, -1), batch_dims=1)
+            cost = ensemble.bonus(networks.ensemble, start.features, actions[0], uncertainty_weight)
+            scores -= tf.reshape(cost, [-1, count])
+        return scores
 
     def plan(self, state: State, start: tf.Tensor, time: tf.Tensor | int) -> planner.Plan:
         settings, seed = self._settings.planner, tf.stack([time, 0])

@@ -7,18 +7,30 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import ensemble, losses
-from planetrun.model.behaviour import ActionDistribution
 from planetrun.model.objectives import Metrics, Weights
 from planetrun.model.rssm import State
 from planetrun.policy.actor_critic import Choice
+from planetrun.policy.imitation.learner import Imitation
 from planetrun.policy.networks import Networks
 
-# The cost of a unit of disagreement, beside that of a nat of negative log-likelihood.
-_UNCERTAINTY_WEIGHT = 0.3
-# The same for a squared distance from the mode, where the logged ones are half noise.
-_FIRMNESS = 100.0
+# Costs, with `critic.caution` at 1: of a unit of disagreement, and of leaving the copied action by
+# the logs' spread, both for random logs and for each unit of the squared signal-to-noise ratio.
+_UNCERTAINTY_WEIGHT, _LEAST_CLONING, _CLONING = 0.3, 0.5, 30.0
 # How far a rollout's own later rewards count, against Q's estimate of them.
 _LAMBDA = 0.9
+
+
+class Logged(NamedTuple):
+    """The actions that followed `[N]` states, and 1 where they are to be copied."""
+
+    action: tf.Tensor
+    copied: tf.Tensor
+
+
+def logged_actions(batch: Mapping[str, Any]) -> Logged:
+    """For the `[B * L]` rows of a batch."""
+    following = tf.pad(batch["action"][:, 1:], [[0, 0], [0, 1], [0, 0]])
+    return Logged(_flat(following), tf.reshape(batch["copied"], [-1]))
 
 
 class CriticLoss(NamedTuple):
@@ -34,7 +46,6 @@ def replay_critic_loss(
     weights: Weights,
     features: tf.Tensor,
     noise: tf.Tensor,
-    distribution: ActionDistribution | None = None,
 ) -> CriticLoss:
     """Soft actor-critic on a batch's `[B, L, F]` features, with `[B, L, A]` noise."""
     size, length = features.shape[:2]
@@ -54,13 +65,14 @@ def replay_critic_loss(
     q = networks.q(start, action)
     acting = weights.rows * (1 - batch["terminal"])
     q_value = tf.reduce_mean(networks.q(fixed, choice.expected), 0)
-    q_value -= cloning_penalty(networks, settings, distribution, choice.expected[:, None])[:, 0]
+    if networks.imitation:
+        q_value -= _unlike(networks.imitation, settings, choice, logged_actions(batch))
     return _critic_loss(networks, q, target, weights.transitions, choice, q_value, acting)
 
 
 def imagined_steps(networks: Networks, settings: Settings, rows: int) -> int:
     """The length of a rollout from a window. Logs say what is usual only in their own states."""
-    return 1 if networks.world.behaviour else min(rows, settings.critic.imagined_steps)
+    return 1 if networks.imitation else min(rows, settings.critic.imagined_steps)
 
 
 def roll_out(
@@ -82,12 +94,13 @@ def imagined_critic_loss(
     weight: tf.Tensor,
     noise: tf.Tensor,
     bonus: tf.Tensor,
-    distribution: ActionDistribution | None = None,
+    logged: Logged | None = None,
 ) -> tuple[CriticLoss, tf.Tensor]:
     """Soft actor-critic on a rollout `[H + 1, N, F]`, whose starts have the weights `[N]`.
 
     Args:
         noise: `[H + 1, N, A]`, that of the rollout's actions, and of one more.
+        logged: For the starts, in a run that imitates.
 
     Returns:
         The losses, and the weights `[N]` of the last states.
@@ -96,9 +109,9 @@ def imagined_critic_loss(
     choice = networks.actor(start, _flat(noise[:-1]))
     action = tf.stop_gradient(choice.action)
     reward, terminal = networks.world.outcome(reached)
-    reward = _sought(
-        networks, settings, reward, start, action, bonus - uncertainty_penalty(networks, settings)
-    )
+    if networks.imitation:
+        bonus -= uncertainty_penalty(networks.imitation, settings)
+    reward = _sought(networks, settings, reward, start, action, bonus)
     last = networks.actor(features[-1], noise[-1]).expected
     following = tf.concat([choice.expected[last.shape[0] :], last], 0)
     value = losses.twin_value(networks.target_q(reached, following), settings.critic.pessimism)
@@ -109,7 +122,8 @@ def imagined_critic_loss(
     weights = weight * tf.math.cumprod(alive, exclusive=True)
     q = networks.q(start, action)
     q_value = imagined_q_value(networks, settings, start, choice.expected)
-    q_value -= cloning_penalty(networks, settings, distribution, choice.expected[:, None])[:, 0]
+    if networks.imitation and logged:
+        q_value -= _unlike(networks.imitation, settings, choice, logged)
     loss = _critic_loss(networks, q, target, weights, choice, q_value, weights)
     return loss, weights[-1] * alive[-1]
 
@@ -136,26 +150,27 @@ def imagined_q_value(
 
 
 def cloning_penalty(
-    networks: Networks,
-    settings: Settings,
-    distribution: ActionDistribution | None,
-    actions: tf.Tensor,
+    imitation: Imitation, settings: Settings, actions: tf.Tensor, copied: tf.Tensor
 ) -> tf.Tensor:
-    """The cost `[N, M]` of `[N, M, A]` actions, for being unlike those in the logs."""
-    if distribution is None or networks.world.behaviour is None:
-        return tf.zeros_like(actions[:, :, 0])
-    caution = networks.world.behaviour.caution
-    # Where the logs act with a purpose, the model credits their success to whatever is done there.
-    purpose = caution * distribution.purpose()[:, None]
-    firmness = _FIRMNESS * purpose**2 / ((1 - purpose) ** 2 + 0.01)
-    departure = tf.reduce_mean(tf.square(actions - distribution.mode()[:, None]), -1)
-    return settings.critic.caution * caution * (distribution.nll(actions) + firmness * departure)
+    """The cost of `[..., A]` actions: their squared distance from the copied ones, as in TD3+BC.
+
+    It grows with how predictable the logs' actions are. Where the observation decides the action,
+    the logs never show what another would do, and Q credits their success to any.
+    """
+    explained = imitation.share * imitation.explained
+    signal_to_noise = explained / (1.03 - explained)  # At most 33.
+    weight = imitation.share * _LEAST_CLONING + _CLONING * tf.square(signal_to_noise)
+    distance = tf.reduce_mean(tf.square(actions - copied), -1) / imitation.action_variance
+    return settings.critic.caution * weight * distance
 
 
-def uncertainty_penalty(networks: Networks, settings: Settings) -> tf.Tensor | float:
+def uncertainty_penalty(imitation: Imitation, settings: Settings) -> tf.Tensor:
     """The cost of an imagined step, for each unit of the ensemble's disagreement about it."""
-    behaviour = networks.world.behaviour
-    return _UNCERTAINTY_WEIGHT * settings.critic.caution * behaviour.caution if behaviour else 0.0
+    return _UNCERTAINTY_WEIGHT * settings.critic.caution * imitation.share
+
+
+def _unlike(imitation: Imitation, settings: Settings, choice: Choice, logged: Logged) -> tf.Tensor:
+    return logged.copied * cloning_penalty(imitation, settings, choice.expected, logged.action)
 
 
 def _sought(

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import objectives
-from planetrun.model.behaviour import ActionDistribution
 from planetrun.model.layers import scale_gradient
 from planetrun.policy import critic
+from planetrun.policy.imitation.learner import Imitation
 from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 
@@ -35,7 +35,7 @@ def joint(
             features = scale_gradient(loss.features, settings.loss.value)
             noise = batch["noise"]["action"][:, 0]
             replayed = critic.replay_critic_loss(
-                networks, settings, batch, weights, features, noise, loss.distribution
+                networks, settings, batch, weights, features, noise
             )
             total += replayed.q
         if networks.ensemble:
@@ -51,6 +51,16 @@ def joint(
         gradients["actor"] = tape.gradient(replayed.actor, actor)
         loss = loss._replace(metrics=loss.metrics | replayed.metrics)
     return gradients, loss
+
+
+def imitating(
+    imitation: Imitation, batch: Mapping[str, Any], weight: tf.Tensor
+) -> tuple[Gradients, tf.Tensor]:
+    """Also returns the loss."""
+    sources = list(imitation.trainable_variables)
+    with _tape(sources) as tape:
+        loss = imitation.loss(batch, weight)
+    return {"imitation": tape.gradient(loss, sources, unconnected_gradients="zero")}, loss
 
 
 def replay_critic(networks: Networks, settings: Settings, *arguments: Any) -> Gradients:
@@ -76,7 +86,7 @@ def imagined_critic(
     starts: tf.Tensor,
     weight: tf.Tensor,
     bonus: tf.Tensor,
-    distribution: ActionDistribution | None,
+    logged: critic.Logged | None,
     *noise: tf.Tensor,
 ) -> tuple[Gradients, tf.Tensor, tf.Tensor]:
     """Also returns the features `[N, F]` that the rollouts reached, and their weights.
@@ -95,7 +105,7 @@ def imagined_critic(
     action = tf.concat([action, after[:1]], 0)
     with _tape([networks.q.variables, networks.actor.variables]) as tape:
         loss, weight = critic.imagined_critic_loss(
-            networks, settings, features, weight, action, bonus, distribution
+            networks, settings, features, weight, action, bonus, logged
         )
     return _of_critic(tape, networks, loss), features[-1], weight
 

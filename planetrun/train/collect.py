@@ -20,7 +20,7 @@ _PATIENCE_SECONDS = 300
 
 
 def collect_with_run(
-    out: Path, policy: str, given: Overrides, episodes: int | None, follow: bool
+    out: Path, policy: str, given: Overrides, episodes: int | None, follow: bool, task: str | None
 ) -> int:
     """Collects with a run's planner and its exploration noise. Returns how many it added."""
     run = RunDir(policy)
@@ -35,7 +35,7 @@ def collect_with_run(
     settings = settings.model_copy(update={"seed": settings.seed if seed is None else seed})
     if not settings.env.name:
         raise PlanetrunError(f"{run.path} does not know its env. Pass --env.")
-    runner = Runner(agent.policy(), spec)
+    runner = Runner(agent.policy(), spec).assign(task)
 
     def next_policy() -> tuple[rollout.Policy, float]:
         nonlocal step
@@ -51,4 +51,4 @@ def collect_with_run(
 
     with collect.start_workers(settings.env, episodes) as workers:
         runner.action_spec = workers.describe().actions_for(spec, settings)
-        return collect.collect(Store(out), workers, settings, episodes, next_policy)
+        return collect.collect(Store(out), workers, settings, episodes, next_policy, task)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from absl import logging
 
 from planetrun import checkpoint_files, remote
@@ -12,7 +11,7 @@ from planetrun.actions import ActionSpec
 from planetrun.config import presets, resolve
 from planetrun.config.resolve import Overrides
 from planetrun.config.settings import EnvSettings, Settings
-from planetrun.data import agreement, bounds
+from planetrun.data import agreement, bounds, copying
 from planetrun.data import episode as episode_file
 from planetrun.data.catalog import Catalog
 from planetrun.data.findings import judge
@@ -27,6 +26,8 @@ from planetrun.train import succession
 ADVICE = "Use another --logdir."
 # Of each store, no more is judged before training than these episodes, or about these rows.
 _JUDGED_EPISODES, _JUDGED_ROWS = 32, 2000
+# What large frames are shrunk to. A policy must find objects that are a few pixels wide.
+_MODELLED_SIDE, _IMITATED_SIDE = 64, 96
 
 
 class Inputs(NamedTuple):
@@ -106,6 +107,7 @@ def _layered(saved: Settings | None, given: Overrides) -> Settings:
     inherited = {
         "preset": theirs.preset,
         "model": theirs.model.model_dump(exclude={"imitation"}),
+        "imitation": theirs.imitation.model_dump(include={"hidden_size"}),
         "critic": theirs.critic.model_dump(include={"enabled", "hidden_size"}),
         "env": theirs.env.model_dump(include={"obs"}),
     }
@@ -172,7 +174,8 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
             logging.warning("%s", note)
     else:
         found_spec = catalog.infer_spec()
-        spec = saved or found_spec.select(settings.env.obs).shrunk(settings.env.image_size)
+        side = _IMITATED_SIDE if settings.model.imitation else _MODELLED_SIDE
+        spec = saved or found_spec.select(settings.env.obs).shrunk(settings.env.image_size, side)
         source = "the run" if saved else next(iter(catalog.episodes.values())).path.name
         action = spec.action if saved else _first_bounds(spec.action, settings, catalog)
         described = settings.env.model_copy(update={"obs": spec.obs})
@@ -194,8 +197,9 @@ def check(run: RunDir, settings: Settings, saved: Spec | None, env: Description 
             raise PlanetrunError(f"{store.path}: {rounded.describe()}")
     _note_resizing(catalog, spec)
     _judge_data(catalog, spec, bounded=spec.action.source == "declared")
-    if not saved and settings.model.imitation and not spec.action.discrete:
-        spec = spec.model_copy(update={"action_mean": _action_mean(catalog, spec, settings)})
+    if settings.model.imitation:
+        tasks = copying.check(catalog, settings, spec, resumed=bool(saved))
+        spec = spec.model_copy(update={"tasks": tasks})
     if settings.train.steps is None and settings.train.env_steps is None:
         rows = sum(info.rows for info in catalog.episodes.values())
         total = presets.offline_steps(settings.preset, rows)
@@ -227,18 +231,6 @@ def _check_record(store: Store, env: EnvSettings) -> None:
             f"{store.path} was recorded with env.action_repeat = {record.action_repeat}, but this "
             f"run has {env.action_repeat}. {advice}"
         )
-
-
-def _action_mean(catalog: Catalog, spec: Spec, settings: Settings) -> tuple[float, ...]:
-    """In the model's units, over the demonstrations if there are any."""
-    shown = {Store(path).path for path in settings.data.demos}
-    stores = [store for store in catalog.stores if store.path in shown] or catalog.stores
-    held = {name: info for store in stores for name, info in catalog.held_by(store).items()}
-    if not held:
-        return ()
-    means = [catalog.summary(name)["action"][1] for name in held]
-    mean = np.average(means, axis=0, weights=[info.rows - 1 for info in held.values()])
-    return tuple(spec.action.encode(mean[None])[0].tolist())
 
 
 def _note_resizing(catalog: Catalog, spec: Spec) -> None:

@@ -37,7 +37,7 @@ class Loop:
             self._take_in()
             if self.stop.is_set():
                 return False
-        self.learner.fit(self.replay.sample_observations())
+        self.learner.fit(self.replay.sample_observations(), self.replay.demonstrations(0))
         self._save()
         return True
 
@@ -76,6 +76,7 @@ class Loop:
             if self.checkpoints.due(counters.step):
                 self._save()
             if not collector.busy and (count := budget.next_episodes(counters)):
+                self.learner.remember(self.replay, counters.step)
                 collector.start(count, counters.credited, self.replay.idle_reward)
                 if not collector.overlaps:
                     self._take_in()
@@ -93,6 +94,7 @@ class Loop:
         self.budget.credit(self.counters, self.replay.env_steps, self.replay.counted)
 
     def _evaluate(self) -> None:
+        self.learner.remember(self.replay, self.counters.step)
         if episodes := self.collector.evaluate():
             self.counters.evaluated_episodes = self.counters.episodes
             self.checkpoints.save_if_best(self.counters, self.reporter.add_evaluation(episodes))
@@ -100,6 +102,7 @@ class Loop:
     def _save(self) -> None:
         if self.learner.sound():
             self.reporter.flush()
+            self.learner.remember(self.replay, self.counters.step)
             self.checkpoints.save(self.counters)
 
 

@@ -11,11 +11,12 @@ import tensorflow as tf
 from absl import logging
 
 from planetrun.agent import factory
-from planetrun.agent.interface import Statistics, Tracing
+from planetrun.agent.interface import Review, Statistics, Tracing
 from planetrun.config import schedules
 from planetrun.config.settings import Settings
 from planetrun.data.replay import Replay
 from planetrun.data.windows import Batch
+from planetrun.demonstration import Demonstration
 from planetrun.errors import PlanetrunError
 from planetrun.loading import load_trained
 from planetrun.rundir import RunDir
@@ -51,7 +52,7 @@ class Learner:
         self._settings, self._strategy, self._stop = settings, strategy, stop
         self._xla, self._updates_per_call = team.xla(train), team.updates_per_call(train)
         self._distributed, self._host, self._sum = team.distributed, team.host, team.sum
-        self._skipped_in_a_row = 0
+        self._skipped_in_a_row, self._remembered = 0, (0, 0)
         with strategy.scope():
             self.agent = factory.build(settings, spec, training=True)
             self.optimizers = {
@@ -62,11 +63,17 @@ class Learner:
         self._once = tf.function(self._update_once, autograph=False)
         self._several = tf.function(self._update_several, autograph=False, reduce_retracing=True)
 
-    def fit(self, sample: Mapping[str, np.ndarray]) -> None:
+    def fit(self, sample: Mapping[str, np.ndarray], shown: Sequence[Demonstration]) -> None:
         """Sets the normalisation, and takes what fits of `train.init`, once, before training."""
         init = self._settings.train.init or ""
         inherits = init and not succession.is_due(RunDir(init))
-        self.agent.fit(sample, load_trained(init) if inherits else None)
+        self.agent.fit(sample, shown, load_trained(init) if inherits else None)
+
+    def remember(self, replay: Replay, step: int) -> None:
+        """Call it before the agent is saved or acts. No update depends on what it changes."""
+        if step and (step, replay.size) != self._remembered:
+            self.agent.remember(replay.demonstrations(step))
+            self._remembered = step, replay.size
 
     def sound(self) -> bool:
         """Whether the weights are fit to be saved."""
@@ -80,10 +87,11 @@ class Learner:
         """Makes updates, and counts them, until the step is `until`."""
         statistics = Statistics(reward_scale, replay.caution, replay.ranges, self._mean)
         self.agent.adapt(statistics)
-        for review in sorted(x for x in self.agent.reviews if counters.step < x <= until):
+        for review in [x for x in range(counters.step + 1, until + 1) if x in self.agent.reviews]:
             yield from self._train(replay, counters, review)
             if counters.step == review:
-                self.agent.adapt(statistics._replace(batches=replay.sample(review)))
+                seen = Review(review, replay.sample(review), replay.validation)
+                self.agent.adapt(statistics._replace(review=seen))
         if counters.step < until:
             yield from self._train(replay, counters, until)
 

@@ -29,7 +29,7 @@ def fitted(frames=BLACK, places=PLACES, low=(-1, -1), high=(1, 1), source=None):
     action = ActionSpec(discrete=False, shape=(2,), low=low, high=high, source="logs")
     spec, settings = Spec(observations=observations, action=action), SETTINGS
     agent = factory.build(settings.model_copy(update={"seed": int(bool(source))}), spec)
-    agent.fit({"image": frames, "state": places}, source)
+    agent.fit({"image": frames, "state": places}, [], source)
     return Trained(RunDir(Path("source")), settings, spec, agent, 0)
 
 
@@ -57,12 +57,12 @@ def test_vectors_keep_their_normalisation_unless_their_unit_changed(factors, kep
 
 def test_an_action_means_the_same_under_another_logged_range():
     source, found = fitted(), []
+    source.agent.networks.world.landmarks.inverse.out.bias.assign([0.2, -0.1])
     for _, _, spec, agent, _ in source, fitted(source=source, low=(-0.5, 0), high=(2, 0.8)):
         world, action = agent.networks.world, spec.action.encode(np.float32([[0.3, 0.6]]))
         state = world.rssm.imagine_step(world.rssm.initial(1), action)
-        seen = tf.ones([1, SETTINGS.model.hidden_size])
-        means = world.behaviour(seen, seen, tf.constant([True])).mean[0].numpy()
+        guess = world.landmarks.inverse_dynamics(tf.ones([1, 2, 2, 4]))[0].numpy()
         novelty = agent.networks.ensemble.disagreement(state.features, action)
-        found.append((state.features, novelty, spec.action.stretch(means)))
+        found.append((state.features, novelty, spec.action.stretch(guess)))
     for ours, theirs in zip(*found, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)

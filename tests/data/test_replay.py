@@ -116,13 +116,14 @@ def test_bursts_outlast_the_bonus_in_long_episodes(tmp_path, paid, bonus):
 
 def test_demos_keep_their_share_in_a_cache_that_cannot_hold_the_rest(tmp_path):
     own, demos = fill(tmp_path / "own", range(40)), fill(tmp_path / "demos", [70, 71])
-    small = {"train__online": True, "data__cache_mb": 90 * 17 / 2**20}
+    small = {"train__online": True, "model__imitation": True, "data__cache_mb": 90 * 17 / 2**20}
     made = replay(own, demos, data__demos=[str(demos)], **small)
     batches = [made.batch(step) for step in range(100)]
     for batch in batches:
         shown = batch["observation"]["state"][:, 0, 0] >= 70_000
-        assert shown[:4].all() and (batch["copied"] == shown).all()
+        assert shown[:4].all() and (batch["copied"][:, 0] == shown).all()
+        assert (batch["examples"]["observation"]["state"] >= 70_000).all()
     assert numbers(batches) == {*range(40), 70, 71} and len(numbers(batches[:1])) <= 10
     assert made.caution == pytest.approx(2 / 42)
-    offline = replay(own, demos)
-    assert offline.caution == 1 and offline.batch(0)["copied"].all()
+    offline = replay(own, demos, model__imitation=True)
+    assert offline.caution == 1 and offline.batch(0)["copied"][:, 0].all()

@@ -83,7 +83,7 @@ def result_of(done):
 def test_an_episode_is_scored_by_its_tasks_measure(measure, repeat, scores, lengths):
     figures = play(Counting(), Walk(), [0, 1], measure, repeat)
     assert (figures["scores"], figures["lengths"]) == (scores, lengths)
-    assert figures["success_rate"] == 0.5
+    assert (figures["success_rate"], figures["action_change"]) == (0.5, 1)
 
 
 def test_a_result_says_what_was_measured(run, tmp_path):

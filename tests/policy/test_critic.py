@@ -48,12 +48,11 @@ def column(*values):
 def imagining(*terminal, following=None):
     """The reward is the deterministic part of a state."""
     world = SimpleNamespace(
-        behaviour=None,
         rssm=SimpleNamespace(imagine_step=imagine_step, split=split, following=following),
         outcome=lambda features: (features[:, 0], tf.constant(terminal, tf.float32)),
     )
     critics = {"actor": Actor(), "q": twins(1, 2), "target_q": twins(3, 2)}
-    return SimpleNamespace(world=world, ensemble=None, **critics)
+    return SimpleNamespace(world=world, ensemble=None, imitation=None, **critics)
 
 
 def test_the_imagined_critic_loss():

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, learnable, metrics, picture, summaries, train
+from support import ROOT, metrics, picture, summaries, train
 from tensorboard.plugins.custom_scalar import layout_pb2
 
 from planetrun.summaries import events, gifs, plots
@@ -29,7 +29,7 @@ def test_every_hundred_updates_has_losses_a_gif_and_a_plot(offline_run):
             (r["step"], pytest.approx(r[tag])) for r in rows
         ]
     assert [row["step"] for row in rows] == [100, 200]
-    assert learnable(rows[1]) < learnable(rows[0]) / 2
+    assert rows[1]["loss/total"] < rows[0]["loss/total"] / 2
     assert [step for step, _ in found["predictions/frames"]] == [100, 200]
     gif = picture(found["predictions/frames"][-1][1])
     assert (gif.format, gif.n_frames, gif.height) == ("GIF", 7, 3 * 64)

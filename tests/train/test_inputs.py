@@ -44,7 +44,6 @@ def test_bounds_are_each_columns_logged_range_and_a_fixed_column_stays_fixed(tmp
     np.testing.assert_array_equal(
         spec.action.decode(wild), np.float32([[-0.02, 0.6, 7], [0.01, 0.4, 7]])
     )
-    assert spec.action_mean == pytest.approx([1 / 3, 1 / 3, 0], abs=1e-6)
     assert RunDir(tmp_path / "run").read_config()[1] == spec
 
 

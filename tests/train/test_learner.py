@@ -9,13 +9,16 @@ from support import BARE, counting_episode, folded_inputs, save, train
 from planetrun.agent.planet import PlaNet
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
+from planetrun.data import copying
 from planetrun.data.catalog import Catalog
 from planetrun.data.loader import Loader
 from planetrun.data.store import Store
 from planetrun.data.windows import Sampler
 from planetrun.loading import load_trained
 from planetrun.model import objectives
+from planetrun.model.layers import Maker
 from planetrun.policy import gradients
+from planetrun.policy.imitation.learner import Imitation
 from planetrun.train.distribute import Team
 from planetrun.train.optim import whitening
 from planetrun.train.optim.optimizer import Optimizer
@@ -30,9 +33,13 @@ def parts(directory, *assignments):
     settings = resolve.resolve({"preset": "debug"}, resolve.parse_assignments(assignments))
     catalog = Catalog([Store(directory)], 100)
     names, spec = catalog.refresh(), catalog.infer_spec()
-    sampler = Sampler(catalog, spec, settings, objectives.noise_shapes(settings, spec))
+    noise = objectives.noise_shapes(settings, spec)
+    if settings.model.imitation:
+        noise |= Imitation(Maker(np.random.default_rng(0)), settings, spec).noise_shapes
+    sampler = Sampler(catalog, spec, settings, noise)
     sampler.use(names)
-    sampler.copied, sampler.bonus = names[1:], 0.1
+    sampler.examples.copied = copying.select({x: catalog.episodes[x] for x in names[1:]}, ())
+    sampler.bonus = 0.1
     return settings, spec, sampler
 
 
@@ -40,7 +47,8 @@ def run(directory, strategy, *assignments, xla=False, calls=(1, 1, 1)):
     """Gives the weights after some updates, the metrics of the last, and the weights before."""
     settings, spec, sampler = parts(directory, *assignments, f"train.xla={xla}")
     learner = Learner(settings, spec, Team(strategy, "cpu"))
-    learner.fit({k: x[0] for k, x in sampler.batch(0)["observation"].items()})
+    shown = list(sampler.examples.demonstrations(0))
+    learner.fit({k: x[0] for k, x in sampler.batch(0)["observation"].items()}, shown)
     before = weights(learner)
     batches = Loader(sampler, strategy).batches(0, sum(calls))
     updates = [made for count in calls for made in learner.update(batches, [1.0] * count)]

@@ -10,7 +10,6 @@ from support import (
     episodes,
     finish,
     json_of,
-    learnable,
     metrics,
     start,
     train,
@@ -69,6 +68,6 @@ def test_bfloat16_stays_finite_and_learns(tmp_path, store, offline_run):
     flags = "--logdir", tmp_path, "--preset", "debug", "--data", store, "--steps", 200
     assert "in bfloat16" in finish(start("train", *flags, set=settings, env=plain))
     (first, last), exact = metrics(tmp_path), metrics(offline_run)[-1]
-    assert last["updates/skipped"] == 0 and learnable(last) < learnable(first) / 2
+    assert last["updates/skipped"] == 0 and last["loss/total"] < first["loss/total"] / 2
     assert last["loss/total"] != exact["loss/total"]
     assert last["loss/total"] == pytest.approx(exact["loss/total"], rel=0.2)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import ClassVar
 
 import gymnasium as gym
+import numpy as np
 
 import planetrun
 from experiments.learning.baselines.nearest import Nearest
 from experiments.learning.job import Figures, Job, prepared, read_episodes, train
-from experiments.learning.play import Policy, play
+from experiments.learning.play import Policy, mean_change, play
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Demonstrations:
                 policy = _baseline(job, env.action_space)
                 cost = {"core_minutes": (time.process_time() - began) / 60}
             seeds = range(self.first_seed, self.first_seed + job.episodes)
+            logged = (np.diff(x["action"][1:], axis=0) for x in read_episodes(job.store))
+            cost["logged_action_change"] = mean_change(logged)
             return cost | play(policy, env, seeds, self.measure)
 
 

@@ -1,15 +1,12 @@
-"""The model of logged behaviour, and the cost of cloning_penalty from it."""
+"""The model of logged actions that released runs act with."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from planetrun.config.settings import Settings
-from planetrun.model.behaviour import BehaviourCloning, Choices, Mixture
-from planetrun.policy import critic
+from planetrun.agent.released.mixture import BehaviourCloning, Choices, Mixture
 
 
 def mixture(shares, means, std):
@@ -45,23 +42,6 @@ def test_purpose_is_the_share_of_an_action_that_is_not_noise():
     found = [float(distribution.purpose()[0]) for distribution in distributions]
     assert found == pytest.approx([1, 1, 0.5 / 0.58, 0.04, 0.64, 0], abs=1e-5)
     assert mixture([0.5, 0.5], [-0.7, 0.7], 0.1).purpose()[0].numpy() == pytest.approx(0.02)
-
-
-def test_random_logs_have_no_purpose_wherever_their_mean_lies():
-    centred, aside = mixture([1.0], [0.0], 0.3), mixture([1.0], [0.6], 0.3)._replace(origin=0.6)
-    assert aside.purpose().numpy() == pytest.approx(centred.purpose().numpy())
-    assert centred.purpose().numpy() == pytest.approx(1 / 9)
-
-
-def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
-    networks = SimpleNamespace(world=SimpleNamespace(behaviour=SimpleNamespace(caution=1.0)))
-
-    def cost_of_leaving(mean):
-        distribution, actions = mixture([1.0], [mean], 0.35), tf.constant([[[mean], [mean - 0.5]]])
-        return np.diff(critic.cloning_penalty(networks, Settings(), distribution, actions)).item()
-
-    # In units of the largest reward, of which Q holds up to 50.
-    assert cost_of_leaving(0.7) > 20 and cost_of_leaving(0.0) < 0.2
 
 
 @pytest.mark.parametrize(

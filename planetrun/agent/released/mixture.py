@@ -1,8 +1,4 @@
-"""What the logged policy does: a distribution over actions, with a component for each way to act.
-
-It sees an observation and how that changed, but never the previous action. A policy that is shown
-that learns to repeat it, which fits the logs well and fails on the robot.
-"""
+"""The model of logged actions that runs of config version 2 have: five Gaussians, or choices."""
 
 from typing import NamedTuple
 
@@ -27,8 +23,7 @@ class Mixture(NamedTuple):
     log_share: tf.Tensor  # `[N, components]`
     mean: tf.Tensor  # `[N, components, A]`
     std: tf.Tensor
-    # Each `[A]`: the mean of all logged actions, and the bounds.
-    origin: tf.Tensor | float = 0.0
+    # The bounds `[A]`.
     low: tf.Tensor | float = -1.0
     high: tf.Tensor | float = 1.0
 
@@ -49,7 +44,7 @@ class Mixture(NamedTuple):
     def purpose(self) -> tf.Tensor:
         """`[N]`: from 0, where the logged actions are all noise, to 1, where they have none."""
         # Not `mode`: noise that is fitted with several components has a heaviest one too.
-        signal = tf.reduce_mean(tf.square(self._centre() - self.origin), -1) / _LEAST_STD**2
+        signal = tf.reduce_mean(tf.square(self._centre()), -1) / _LEAST_STD**2
         return (signal + 1) / (signal + tf.exp(2 * self.entropy()))
 
     def mode(self) -> tf.Tensor:
@@ -117,7 +112,6 @@ class BehaviourCloning(tf.Module):
     def __init__(self, maker: Maker, spec: Spec, hidden: int, features: int) -> None:
         super().__init__()
         action = self._spec = spec.action
-        self._origin = np.array(spec.action_mean or 0, np.float32)
         outputs = action.size if action.discrete else _COMPONENTS * (1 + 2 * action.size)
         self.net = MLP(maker, 2 * hidden + 1, hidden, outputs, "behaviour", gain=0.3)
         self.recall = MLP(maker, features, hidden, hidden, "behaviour/recall", gain=0.0)
@@ -133,7 +127,7 @@ class BehaviourCloning(tf.Module):
             return Choices(tuple(map(tf.nn.log_softmax, tf.split(x, self._spec.classes, -1))))
         components = tf.reshape(x, [-1, _COMPONENTS, 1 + 2 * self._spec.size])
         share, mean, std = tf.split(components, [1, self._spec.size, self._spec.size], -1)
-        fixed = map(tf.constant, (self._origin, *self._spec.limits))
+        fixed = map(tf.constant, self._spec.limits)
         std = _LEAST_STD + tf.sigmoid(std)
         return Mixture(tf.nn.log_softmax(share[:, :, 0]), mean, std, *fixed)
 
