@@ -171,7 +171,7 @@ class LossSettings(_Section):
 class ImitationSettings(_Section):
     hidden_size: Width = 256
     examples: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    memory: Annotated[int, Field(ge=16, le=10**7)] = 32_768
+    memory: Annotated[int, Field(ge=64, le=10**7)] = 32_768
 
     def examples_for(self, cameras: bool) -> int:
         """For each window of a batch. A frame costs far more than a vector."""

@@ -59,7 +59,7 @@ def test_each_task_is_done_promptly_on_one_side_and_without_a_jump(run):
             agent.reset(task=task)
             actions, pose = play(lambda pose: agent.act({"joints": pose}), start)
             np.testing.assert_allclose(pose, [goal, 0], atol=2)
-            assert np.abs(actions[np.abs(actions[:, 0] - goal / 2).argmin(), 1]) > 12
+            assert np.abs(actions[:, 1]).max() > 15  # The logs swing out by 20, either way.
             assert np.abs(np.diff(actions, axis=0)).max() < SPEED + 0.1
 
 

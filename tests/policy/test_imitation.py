@@ -62,7 +62,7 @@ def test_a_target_starts_from_the_pose_and_a_velocity_from_anywhere():
 
 def consensus(*chunks, farthest=np.inf):
     joined = tf.constant(np.stack(chunks)[None, :, :, None], tf.float32)
-    neighbours = memory.Neighbours(joined, tf.ones([1, len(chunks)]), None)
+    neighbours = memory.Neighbours(joined, tf.ones([1, len(chunks)]), None, None, None)
     return neighbours.consensus(farthest)[0, :, 0].numpy()
 
 
@@ -90,17 +90,24 @@ def test_a_wait_counts_as_further_away_and_the_final_rest_does_not():
 def test_the_memory_answers_for_the_task_and_says_when_it_has_none():
     kept, features = memory.Memory(64, 4, 1), RNG.normal(size=(20, 4)).astype("f")
     chunks = np.arange(20, dtype="f")[:, None, None].repeat(CHUNK, 1)
-    kept.fill([memory.Entries(features, chunks + 100 * task, task) for task in (0, 1)], 1)
+    kept.fill(
+        [
+            memory.Entries(features, chunks + 100 * task, chunks[:, 0] + task, task)
+            for task in (0, 1)
+        ],
+        1,
+    )
     found = kept.look_up(tf.constant(3 * features[[7, 7, 7]]), tf.constant([0, 1, 2]), NONE_TRIED)
     assert found.chunks[:2, 0, 0, 0].numpy().tolist() == [7, 107]
     assert found.found.numpy().sum(axis=1).tolist() == [16, 16, 0]
+    assert np.c_[found.low, found.high][:2].tolist() == [[0, 19], [1, 20]]
 
 
 def test_a_moment_that_was_played_lately_gives_way_to_one_nearly_as_near():
     features = np.zeros((40, 2), "f") + np.float32([-1, 0])
     features[5], features[30] = [1, 0.10], [1, -0.13]
     kept = memory.Memory(64, 2, 1)
-    kept.fill([memory.Entries(features, np.zeros((40, CHUNK, 1)), 0)], 0)
+    kept.fill([memory.Entries(features, np.zeros((40, CHUNK, 1)), np.zeros((40, 1)), 0)], 0)
     queries = tf.constant([[1, 0.0], [1, 0.0], [1, 0.1]])
     found = kept.look_up(queries, tf.zeros(3, tf.int32), tf.constant([[20], [6], [5]]))
     assert found.index[:, 0].numpy().tolist() == [5, 30, 5]

@@ -20,6 +20,8 @@ _PROFILED_EXAMPLES = 20_000
 _ENCODED_AT_ONCE = 128
 # Two numbers of a chunk are averaged if they differ by less than a scale and so many usual steps.
 _STEPS_APART = 3
+# How much of an offset from the logs each action of a chunk has made good.
+_WAY_BACK = np.minimum(np.arange(1, CHUNK + 1, dtype=np.float32) / LONGEST_PLAYED, 1)[:, None]
 
 
 class Imitation(tf.Module):
@@ -83,7 +85,7 @@ class Imitation(tf.Module):
         """
         examples = _joined(map(_flat, batches))
         weight = examples.pop("weight")
-        _, target, predicted = self._in_pieces(examples)
+        _, target, _, predicted = self._in_pieces(examples)
         error = np.square((predicted - target)[:, 0] * self.profile.scale.numpy()).mean(axis=1)
         total, count = mean([float(weight @ error), float(weight.sum())])
         if count:
@@ -103,8 +105,10 @@ class Imitation(tf.Module):
         for group in _groups(shown, 8 * _ENCODED_AT_ONCE * stride):
             cut = [x.examples(self._spec.observations, slice(None, None, stride)) for x in group]
             edges = np.cumsum([len(x["task"]) for x in cut])[:-1]
-            features, chunks, _ = (np.split(x, edges) for x in self._in_pieces(_joined(cut)))
-            entries += map(Entries, features, chunks, (x.task for x in group))
+            features, chunks, origins, _ = (
+                np.split(x, edges) for x in self._in_pieces(_joined(cut))
+            )
+            entries += map(Entries, features, chunks, origins, (x.task for x in group))
         self.memory.fill(entries, math.ceil(self.profile.played.numpy() / stride))
 
     def chunk(
@@ -118,6 +122,10 @@ class Imitation(tf.Module):
         neighbours = self.memory.look_up(features, task, tried)
         farthest = 1 + _STEPS_APART * profile.step / profile.scale
         recalled = neighbours.consensus(math.inf if self._spec.action.discrete else farthest)
+        # A chunk that is measured from the pose would otherwise keep any offset from the logs.
+        origin = profile.origin(pose)
+        astray = origin - tf.clip_by_value(origin, neighbours.low, neighbours.high)
+        recalled -= _WAY_BACK * (astray / profile.scale)[:, None]
         chunk = tf.where(neighbours.found[:, :1, None], recalled, self.network.chunk(features))
         return profile.absolute(chunk, pose), neighbours.index[:, 0]
 
@@ -140,11 +148,12 @@ class Imitation(tf.Module):
         pose = join_vectors(self._spec, examples["observation"])
         return self.profile.relative(examples["action"], pose)
 
-    def _encode(self, examples: Examples) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The features, the logged chunks and the predicted ones."""
+    def _encode(self, examples: Examples) -> tuple[tf.Tensor, ...]:
+        """The features, the logged chunks, their origins, and the predicted chunks."""
         now, before = (self.network.view(examples[name]) for name in ("observation", "before"))
         features = self.network.features(now, before, examples["task"])
-        return features, self._target(examples), self.network.chunk(features)
+        origin = self.profile.origin(join_vectors(self._spec, examples["observation"]))
+        return features, self._target(examples), origin, self.network.chunk(features)
 
     def _in_pieces(self, examples: Examples) -> tuple[np.ndarray, ...]:
         """`_encode` for any number of examples, through a graph of one shape."""

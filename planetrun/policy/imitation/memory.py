@@ -14,6 +14,7 @@ import tensorflow as tf
 from planetrun.demonstration import CHUNK
 
 NEIGHBOURS = 16
+_SURROUNDING = 64  # The nearest entries, whose poses show where the logs are.
 UNTRIED = -100  # An index that is near no entry.
 _KEY_SIZE = 128  # Principal components of the features.
 # The squared distance between two chunks' paths, in the actions' scales, at which they are taken
@@ -34,6 +35,7 @@ class Entries(NamedTuple):
 
     features: np.ndarray  # `[N, F]`
     chunks: np.ndarray  # `[N, CHUNK, A]`
+    origins: np.ndarray  # `[N, A]`, what those are measured from.
     task: int
 
 
@@ -43,6 +45,9 @@ class Neighbours(NamedTuple):
     chunks: tf.Tensor  # `[N, NEIGHBOURS, CHUNK, A]`
     distance: tf.Tensor  # `[N, NEIGHBOURS]`, squared.
     index: tf.Tensor  # `[N, NEIGHBOURS]`, in the memory.
+    # `[N, A]`, the lowest and the highest origin of the surrounding entries.
+    low: tf.Tensor
+    high: tf.Tensor
 
     @property
     def found(self) -> tf.Tensor:
@@ -97,7 +102,7 @@ class Memory(tf.Module):
         self.centre, self.axes = kept("centre", features), kept("axes", features, width)
         self.keys, self.chunks = kept("keys", size, width), kept("chunks", size, CHUNK, actions)
         self.squares, self.penalty = kept("squares", size), kept("penalty", size)
-        self.task = kept("task", size, value=-1)
+        self.origins, self.task = kept("origins", size, actions), kept("task", size, value=-1)
 
     def fill(self, entries: Sequence[Entries], ahead: int) -> None:
         """Replaces the contents. Playing an entry's chunk leads to the one `ahead` of it."""
@@ -117,6 +122,7 @@ class Memory(tf.Module):
             (self.squares, np.square(keys).sum(axis=1), 0),
             (self.penalty, waiting_penalties(np.split(keys, np.cumsum(counts)[:-1]), ahead), 0),
             (self.chunks, np.concatenate([x.chunks for x in entries]), 0),
+            (self.origins, np.concatenate([x.origins for x in entries]), 0),
             (self.task, np.repeat([x.task for x in entries], counts), -1),
         ):
             padded = np.full(variable.shape, blank, np.float32)
@@ -136,7 +142,10 @@ class Memory(tf.Module):
         other = tf.not_equal(self.task, tf.cast(task, tf.float32)[:, None])
         added = self.penalty + _ABSENT * tf.cast(other, tf.float32)
         nearness = 2 * tf.matmul(query, self.keys, transpose_b=True) - self.squares - added
-        found = tf.math.top_k(nearness, NEIGHBOURS).indices
+        nearness, around = tf.math.top_k(nearness, _SURROUNDING)
+        origins = tf.gather(self.origins, around)
+        origins = tf.where(nearness[:, :, None] > -_ABSENT / 2, origins, origins[:, :1])
+        found, span = around[:, :NEIGHBOURS], (tf.reduce_min(origins, 1), tf.reduce_max(origins, 1))
         # Again for those few, because the sum above rounds small distances away.
         distance = tf.reduce_sum(tf.square(tf.gather(self.keys, found) - query[:, None]), -1)
         distance += tf.gather(added, found, batch_dims=1)
@@ -144,4 +153,4 @@ class Memory(tf.Module):
         distance = tf.where(again, _RETRY * distance, distance)
         nearness, order = tf.math.top_k(-distance, NEIGHBOURS)
         found = tf.gather(found, order, batch_dims=1)
-        return Neighbours(tf.gather(self.chunks, found), -nearness, found)
+        return Neighbours(tf.gather(self.chunks, found), -nearness, found, *span)
