@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -88,18 +89,27 @@ class _Camera:
         return np.rot90(self._renderer.render(), 2).copy()  # That camera hangs upside down.
 
 
-def record(task: str, job: Job, out: Path) -> None:
-    """Records Meta-World's scripted expert, which reads the whole state."""
-    with Arm(task, camera=True) as env, planetrun.Recorder(out) as recorder:
-        from metaworld.policies import ENV_POLICY_MAP
+def expert(task: str) -> Callable[[np.ndarray], np.ndarray]:
+    """Meta-World's scripted policy, which reads the whole state."""
+    from metaworld.policies import ENV_POLICY_MAP
 
-        expert = ENV_POLICY_MAP[f"{task}-v3"]()
+    policy = ENV_POLICY_MAP[f"{task}-v3"]()
+
+    def act(state: np.ndarray) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):  # That its actions need clipping.
+            return policy.get_action(state.copy()).clip(-1, 1)
+
+    return act
+
+
+def record(task: str, job: Job, out: Path) -> None:
+    with Arm(task, camera=True) as env, planetrun.Recorder(out) as recorder:
+        act = expert(task)
         for seed in range(job.demos or _DEMONSTRATIONS):
             recorder.reset(env.reset(seed=seed)[0])
             left, succeeded, late = _STEPS_OF_SUCCESS, False, False
             while left and not late:
-                with warnings.catch_warnings(action="ignore"):  # That its actions need clipping.
-                    action = expert.get_action(env.state.copy()).clip(-1, 1)
+                action = act(env.state)
                 observation, _, _, late, info = env.step(action)
                 recorder.step(action, observation)
                 succeeded |= info["is_success"]
