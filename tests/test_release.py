@@ -7,7 +7,19 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import DOT, QUIET, TESTS, TOY, cli, episodes, json_of, metrics, refused, snapshot
+from support import (
+    BRIEF,
+    DOT,
+    QUIET,
+    TESTS,
+    TOY,
+    cli,
+    episodes,
+    json_of,
+    metrics,
+    refused,
+    snapshot,
+)
 from toy_envs import ACTIONS
 
 import planetrun
@@ -167,6 +179,15 @@ def test_a_run_whose_bounds_were_guessed_keeps_to_the_range_of_its_logs(tmp_path
     assert ((low <= seeking) & (seeking <= high)).all()
     cli("export", old / "small", "--out", old / "new")
     np.testing.assert_allclose(exported_action(old / "new", {"state": places[0]}), copying[0], 1e-4)
+
+
+@pytest.mark.usefixtures("unoptimised")
+def test_such_a_run_is_kept_whole_when_it_is_trained_further_on_its_logs(tmp_path):
+    old, place = copied(SECOND, tmp_path), first_episode(SECOND, "small")["state"][0]
+    before = planetrun.load(old / "small").act(place)
+    cli("train", "--logdir", old / "small", "--steps", 2, set=[*QUIET, *BRIEF])
+    assert RunDir(old / "small").read_config()[1].action.bounds == logged_range(old / "small-moves")
+    np.testing.assert_array_equal(planetrun.load(old / "small/released-2").act(place), before)
 
 
 def test_without_its_logs_such_a_run_predicts_and_asks_for_bounds_to_act(tmp_path):

@@ -25,6 +25,7 @@ import tensorflow as tf  # noqa: E402
 from planetrun import variables  # noqa: E402
 from planetrun.agent.interface import Trained  # noqa: E402
 from planetrun.agent.runner import Runner  # noqa: E402
+from planetrun.data import copying  # noqa: E402
 from planetrun.data.windows import Sampler  # noqa: E402
 from planetrun.loading import load_trained  # noqa: E402
 from planetrun.train import inputs  # noqa: E402
@@ -123,6 +124,7 @@ def main() -> None:
     catalog.require(spec, "the run")
     sampler = Sampler(catalog, spec, settings, agent.noise_shapes, None)
     sampler.use(list(catalog.episodes))
+    sampler.examples.copied = copying.select(catalog.episodes, spec.tasks)
     bundle, batch = Bundle(args.out), sampler.batch(0)
     add_decision(bundle, trained, batch)
     add_updates(bundle, trained, batch)
