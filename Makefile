@@ -28,7 +28,7 @@ bench: $(if $(ARM_TASK),$(ARMS)/ready,.venv/all)
 	$(if $(ARM_TASK),$(ARMS)/bin,$(BIN))/python -m experiments.learning.bench $(TASK) --seed $(SEED) $(ARGS)
 
 test: .venv/all
-	$(if $(JEMALLOC),$(ALLOCATOR)) $(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(if $(JEMALLOC),$(ALLOCATOR)) $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 20
 
 check: lint
 	$(BIN)/pytest --quiet tests/model tests/policy tests/test_config.py \

@@ -52,7 +52,8 @@ def load_trained(
 
 def released_networks(run: RunDir) -> released.Builder | None:
     """What builds a run's agent, if today's networks are not the ones that it was trained with."""
-    return released.builder(run.version(), run.read_config()[0])
+    settings, _ = run.read_config()  # First, since it refuses a file that is not a run's.
+    return released.builder(run.version(), settings)
 
 
 def _recovered(run: RunDir, settings: Settings, spec: Spec, data: Path | None) -> ActionSpec:

@@ -95,7 +95,8 @@ def test_the_parts_are_trained_saved_and_resumed_exactly(guide, tmp_path):
     first = {k: tf.train.load_variable(str(run / "checkpoints/ckpt-0"), k) for k in trained}
     own = [key for key in trained if key.startswith("networks") and "/weights/" in key]
     unchanged = [key for key in own if np.array_equal(first[key], trained[key])]
-    assert len(own) == 8 and len(unchanged) == 1 and "spread" in unchanged[0]
+    # The imitation policy has a second encoder, with six weights.
+    assert len(own) == 14 and len(unchanged) == 1 and "spread" in unchanged[0]
     cli("train", "--logdir", run, "--steps", 10, set=QUIET)
     assert_same_tensors(saved_tensors(run), trained)
 

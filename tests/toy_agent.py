@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from planetrun.agent.interface import Losses, NoPolicy, Normalisation, Parameters, Predicted
+from planetrun.agent.interface import Losses, NoPolicy, Normalisation, Parameters
 
 
 class Linear:
@@ -49,8 +49,11 @@ class Linear:
     def imagine(self, state, action):
         return state[:, None] + self.net.gain * tf.cumsum(action, 1)
 
-    def predict(self, state):
-        return Predicted({"state": state}, 1 - tf.abs(state[:, 0]), 0 * state[:, 0])
+    def decode(self, state):
+        return {"state": state}
+
+    def outcome(self, state):
+        return 1 - tf.abs(state[:, 0]), 0 * state[:, 0]
 
     def uncertainty(self, sample):
         return None

@@ -83,8 +83,8 @@ class ImaginedEnv:
 
     def _traced_step(self, belief: Belief, action: tf.Tensor) -> tuple:
         state = self._agent.imagine(belief.state, action[:, None])[:, 0]
-        observation, reward, terminal = self._agent.predict(state)
-        observation = in_stored_types(self._spec, observation)
+        reward, terminal = self._agent.outcome(state)
+        observation = in_stored_types(self._spec, self._agent.decode(state))
         uncertainty, carry = reward * np.nan, belief.carry
         if self._uncertainty:
             step = belief.state, action, state, observation

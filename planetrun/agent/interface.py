@@ -84,14 +84,6 @@ class Normalisation(NamedTuple):
     action_change: float | None = None  # From one imitated action to the next, on average.
 
 
-class Predicted(NamedTuple):
-    """What `[N]` states stand for."""
-
-    observation: Tensors  # As float32.
-    reward: tf.Tensor  # For entering each.
-    terminal: tf.Tensor  # The chance that each ends the episode.
-
-
 class Policy(Protocol):
     """Decides for any number of envs at once."""
 
@@ -167,7 +159,11 @@ class Agent(Protocol):
     def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The states `[B, T, F]` that `[B, T, A]` actions lead to, from `[B, F]`."""
 
-    def predict(self, state: tf.Tensor) -> Predicted: ...
+    def decode(self, state: tf.Tensor) -> Tensors:
+        """The observations that `[N, F]` states stand for, as float32."""
+
+    def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The rewards `[N]` for entering states, and the chances that those end the episode."""
 
     def uncertainty(self, sample: Mapping[str, np.ndarray]) -> Uncertainty | None:
         """Takes some stored observations. None if it cannot tell where its data ends."""

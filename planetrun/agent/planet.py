@@ -18,7 +18,6 @@ from planetrun.agent.interface import (
     Normalisation,
     Parameters,
     Policy,
-    Predicted,
     Score,
     Statistics,
     Tensors,
@@ -41,7 +40,7 @@ from planetrun.specs import NO_REWARDS, Spec
 from planetrun.variables import trainable
 
 _LANDMARKS_REVIEW = 300  # They lock on in about 200 updates.
-_IMITATION_REVIEWS = range(100, sys.maxsize, 100)
+_IMITATION_REVIEWS = range(100, sys.maxsize, 100)  # These include that of the landmarks.
 _REVIEWED_BATCHES = 2
 
 
@@ -209,10 +208,12 @@ class PlaNet:
     def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return self._world.rssm.imagine(self._world.rssm.split(state), action).features
 
-    def predict(self, state: tf.Tensor) -> Predicted:
-        world = self._world
-        reward, terminal = world.outcome(state)
-        return Predicted(world.decode(state), reward * world.reward_scale, tf.sigmoid(terminal))
+    def decode(self, state: tf.Tensor) -> Tensors:
+        return self._world.decode(state)
+
+    def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        reward, terminal = self._world.outcome(state)
+        return reward * self._world.reward_scale, tf.sigmoid(terminal)
 
     def uncertainty(self, sample: Mapping[str, np.ndarray]) -> Uncertainty | None:
         likeness = Likeness(self._imitation, self._spec) if self._imitation else None

@@ -41,9 +41,8 @@ class Predictor:
 
         self._observe = traced(agent.observe, states, rows, actions)
         self._imagine = traced(agent.imagine, states, actions)
-        # TensorFlow drops from each graph what it does not return.
-        self._decode = traced(lambda x: in_stored_types(spec, agent.predict(x).observation), states)
-        self._outcome = traced(lambda x: agent.predict(x)[1:], states)
+        self._decode = traced(lambda x: in_stored_types(spec, agent.decode(x)), states)
+        self._outcome = traced(agent.outcome, states)
 
     def observe(self, observation: Mapping[str, np.ndarray], action: np.ndarray) -> np.ndarray:
         """Filters `[B, T, ...]` observations and the actions that led to them, into `[B, T, F]`."""

@@ -113,7 +113,7 @@ def test_a_run_on_normalised_logs_asks_when_it_meets_the_env_and_takes_its_bound
     assert "env.action_bounds, which cannot change" in message
 
 
-@pytest.mark.parametrize(("given", "size"), [(None, (48, 64)), (32, (32, 32))])
+@pytest.mark.parametrize(("given", "size"), [(None, (72, 96)), (32, (32, 32))])
 def test_large_frames_are_shrunk_on_loading_without_being_held(tmp_path, given, size):
     frames = np.zeros((100, 480, 640, 3), np.uint8)
     for row, frame in enumerate(frames):

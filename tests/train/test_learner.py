@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from support import BARE, counting_episode, folded_inputs, save, train
 
-from planetrun.agent.planet import PlaNet
+from planetrun.agent import planet
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
 from planetrun.data import copying
@@ -304,7 +304,8 @@ def test_only_the_tracks_that_no_action_steers_are_muted_at_the_review(tmp_path,
     for i in range(12):
         (near, actions), (far, _) = (filmed(np.random.default_rng(i), x) for x in (True, False))
         save(tmp_path / "logs", f"{i}", {"far": far, "near": near, "action": actions})
-    monkeypatch.setattr(PlaNet, "reviews", [3])
+    monkeypatch.setattr(planet, "_LANDMARKS_REVIEW", 3)
+    monkeypatch.setattr(planet, "_IMITATION_REVIEWS", [3])
     followed = []
     for steps in (2, 4):
         train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", steps, set=BARE)

@@ -41,7 +41,11 @@ Learner.update = spy
 try:
     cli.main()
 finally:
-    weights = np.concatenate([v.numpy().ravel() for v in learners[0].agent.networks.variables])
+    # Only the chief acts and saves, so only it fills the memory and measures the logs' jumps.
+    acting = [f"imitation/{x}" for x in ("memory/", "jump:", "step:", "change:")]
+    found = learners[0].agent.networks.variables
+    shared = [v for v in found if not v.name.startswith(tuple(acting))]
+    weights = np.concatenate([v.numpy().ravel() for v in shared])
     np.savez(out, weights=weights, losses=[each.by_window for each in seen])
 """
 
