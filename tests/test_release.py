@@ -25,7 +25,9 @@ from toy_envs import ACTIONS
 import planetrun
 from planetrun.config import resolve
 from planetrun.config.migrations import earlier_values
+from planetrun.data import replay
 from planetrun.data.store import Store
+from planetrun.data.windows import Sampler
 from planetrun.loading import load_trained
 from planetrun.rundir import RunDir
 from planetrun.trees import flatten
@@ -47,7 +49,6 @@ RUNS = [(FIRST, name) for name in ("pixels", "discrete", "planet")] + [
 ]
 # Exporting takes the time, so of the second release one run of each kind does it.
 EXPORTED = {"imitation", "demos", "planet"}
-RESUMED = {"pixels", "planet"}  # The runs that imitate have networks that were replaced.
 
 
 def named(value):
@@ -92,9 +93,25 @@ def exported_action(directory, row):
     return model.signatures["act"](**given, **model.signatures["initial_state"]())["action"]
 
 
+class AsReleased(Sampler):
+    """Draws the noise that the releases did, of which some went unused."""
+
+    def batch(self, step, share=slice(None)):
+        ours, critic = self._noise, self._settings.critic
+        length, size = ours["frames"][0], self._spec.action.size
+        self._noise = {
+            "latent": (1 + critic.imagined_updates, *ours["latent"]),
+            "action": (critic.updates + 2 * critic.imagined_updates, length, size),
+            "frames": (length,),
+        }
+        batch, self._noise = super().batch(step, share), ours
+        drawn = batch["noise"]
+        return batch | {"noise": {"latent": drawn["latent"][:, 0], "frames": drawn["frames"]}}
+
+
 @pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize(("release", "name"), RUNS, ids=named)
-def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, name):
+def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, monkeypatch, release, name):
     old, check = copied(release, tmp_path), functools.partial(assert_released, release)
     run, episode = old / folder(name), first_episode(release, name)
     agent = planetrun.load(run, settings={"planner.sample_latents": False})
@@ -114,8 +131,9 @@ def test_a_run_predicts_acts_exports_and_resumes_as_it_did(tmp_path, release, na
         agent.reset(goal=rows[-1])
         check(f"{name}/seeking", [agent.act(row) for row in rows[:3]], 1e-3)
 
-    if release == SECOND and name not in RESUMED:
+    if name != "planet":  # The others have networks that were replaced.
         return
+    monkeypatch.setattr(replay, "Sampler", AsReleased)
     # The optimizers' state, the split and the priorities all shape these updates.
     before = metrics(run)
     offline = ["train.online=false", "data.validation_share=0"] * (run / "episodes").exists()
@@ -269,7 +287,9 @@ def test_every_changed_default_and_new_setting_has_a_migration(release):
     for preset, defaults in json.loads((release / "names.json").read_text())["defaults"].items():
         saved = resolve.saved(release, version, {"preset": preset})
         migrated = flatten(saved.model_dump(mode="json"))
-        defaults.pop("loss.imitation", None)  # It shaped only the training of replaced networks.
+        # These shaped only the training of replaced networks.
+        for name in ("loss.imitation", "loss.clutter_limit", "loss.value", "critic.pessimism"):
+            defaults.pop(name, None)
         assert {name: migrated[name] for name in defaults} == defaults
         added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}
         assert added <= earlier_values(version, preset).keys()

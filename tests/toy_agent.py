@@ -17,6 +17,9 @@ class Linear:
     def weights(self, saved_keys=None):
         return {"net": self.net}
 
+    def buffers(self):
+        return {}
+
     def normalisation(self):
         return Normalisation(1.0, self.net.centre.numpy(), np.ones(1))
 

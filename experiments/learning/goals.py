@@ -1,6 +1,6 @@
 """Reaches pictured goals, with a model of 200 random episodes that have no rewards.
 
-    python -m experiments.learning.goals {roam,maze} OUT [--clean] [--seed N]
+    python -m experiments.learning.goals {roam,maze,pose} OUT [--clean] [--seed N] [--steps N]
 
 Each goal is the first frame of another episode, with its own light and decoys. In the maze, goals
 whose straight line crosses the wall are counted apart.
@@ -41,15 +41,17 @@ def attempt(agent: Agent, env: scenes.Scene, seed: int) -> tuple[bool, bool]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scene", choices=["roam", "maze"])
+    parser.add_argument("scene", choices=["roam", "maze", "pose"])
     parser.add_argument("out", type=Path)
     parser.add_argument("--clean", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int)
     args = parser.parse_args()
     env, logs = scenes.Scene(args.scene, args.clean), args.out / "episodes"
     if not logs.exists():
         record(env, logs)
-    agent = planetrun.train(args.out / f"seed{args.seed}", data=logs, seed=args.seed)
+    run, settings = args.out / f"seed{args.seed}", {"model.imitation": False}  # They are random.
+    agent = planetrun.train(run, data=logs, seed=args.seed, steps=args.steps, settings=settings)
     reached, walled = np.transpose([attempt(agent, env, seed) for seed in PLAYED])
     for name, kind in ("In plain sight", ~walled), ("Behind the wall", walled):
         if kind.any():

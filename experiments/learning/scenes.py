@@ -209,6 +209,17 @@ class Maze(Roam):
         return [(rod(-1j, 0.3j, 0.05), (0.1, 0.1, 0.1)), *super().shapes()]
 
 
+class Pose(Arm):
+    """The arm alone. Its tip is the body that must get to where a picture has it."""
+
+    @property
+    def body(self) -> complex:
+        return self.state()[1]
+
+    def shapes(self) -> list[Shape]:
+        return super().shapes()[:2]
+
+
 class Setup(NamedTuple):
     task: type
     nuisances: tuple[str, ...]
@@ -232,6 +243,7 @@ LOGGED = {
     "push": Setup(Push, ()),
     "roam": Setup(Roam, _ROOM),
     "maze": Setup(Maze, ()),
+    "pose": Setup(Pose, ("texture", "light", "noise")),
 }
 # Radius and colour. The first two are near `Slide`'s own colours.
 _DECOYS = ((0.1, (0.2, 0.6, 0.9)), (0.08, (0.9, 0.8, 0.3)), (0.14, (0.3, 0.8, 0.3)))

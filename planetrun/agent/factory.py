@@ -6,6 +6,7 @@ from planetrun import variables
 from planetrun.agent.interface import Agent
 from planetrun.agent.planet import PlaNet
 from planetrun.config.settings import Settings
+from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 
 
@@ -18,8 +19,13 @@ def build(
         training: Computes in `train.precision` and in the forms that train fastest.
         original: An agent of which this is to be a copy. They share what acting changes.
     """
-    assert original is None or isinstance(original, PlaNet)
-    return PlaNet(settings, spec, training, original)
+    precision = settings.train.precision if training else "float32"
+    cpu = training and {x.device_type for x in tf.config.list_logical_devices()} == {"CPU"}
+    networks = Networks(settings, spec, precision, cpu and precision == "float32")
+    if original:  # No optimizer trains a user's planner, but acting may.
+        assert isinstance(original, PlaNet)
+        networks.planners = original.networks.planners
+    return PlaNet(networks, settings, spec, training)
 
 
 class Mirror:

@@ -9,19 +9,18 @@ from absl import logging
 from planetrun.agent.interface import Trained
 from planetrun.config.settings import Settings
 from planetrun.errors import PlanetrunError
-from planetrun.model.vectors import VectorCodec
+from planetrun.model.vectors import Standardiser
 from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 from planetrun.variables import named_variables
 
 _BY_SENSOR = {
     "vector": ("world.vectors.", "imitation."),
-    "image": ("world.cameras.", "world.landmarks.", "world.rssm.tracks.", "imitation."),
+    "image": ("world.cameras.", "world.inverse.", "imitation."),
 }
 # What was fitted to the new run's data, and not learned. A camera of one shape may be another.
 _FITTED = re.compile(
-    r"world\.(vectors\.(mean|scale)|rssm\.tracks\.strength"
-    r"|(cameras|landmarks)\..*\.(background|gain|low|span|still|followed))"
+    r"world\.(vectors\.(mean|scale)|cameras\..*\.(background|gain|low|span|contrast))"
     r"|imitation\.(explained|share|(memory|profile)\..*|network\.(mean|scale|.*\.(background|gain)))"
 )
 # A column whose scale or place differs by more than so many scales is in another unit.
@@ -66,7 +65,7 @@ def inherit(
         logging.warning("These do not fit %s, and start fresh: %s.", run, ", ".join(sorted(fresh)))
 
 
-def _keep_normalisation(old: VectorCodec, new: VectorCodec) -> None:
+def _keep_normalisation(old: Standardiser, new: Standardiser) -> None:
     """The weights rest on it, so it stays for each column that seems to be in the same unit."""
     before = old.mean.numpy(), old.scale.numpy()
     mean, scale = new.mean.numpy(), new.scale.numpy()
@@ -98,7 +97,7 @@ def _convert_actions(
 
     takers = {("world.rssm.input.kernel", "world.rssm.input.bias"): slice(stoch, stoch + size)}
     takers["ensemble.kernels.0", "ensemble.biases.0"] = slice(-size, None)
-    for layer in (f"{q}.nets.{i}.first" for q in ("q", "target_q") for i in (0, 1)):
+    for layer in ("q.net.first", "target_q.net.first"):
         takers[f"{layer}.kernel", f"{layer}.bias"] = slice(-size, None)
     for names, rows in takers.items():
         if kept.keys() >= set(names):
@@ -109,7 +108,7 @@ def _convert_actions(
             kept[names[1]].assign(bias)
 
     # The action is the first of their outputs.
-    for layer in ("world.landmarks.inverse.out", "actor.net.out"):
+    for layer in ("world.inverse.out", "actor.net.out"):
         for part, offset in ("kernel", 0), ("bias", shift):
             if (variable := kept.get(f"{layer}.{part}")) is not None:
                 values = variable.numpy()

@@ -45,6 +45,7 @@ class Tracing(NamedTuple):
 
     compile: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
     unroll: bool = False  # Whether unrolled loops are faster there.
+    updating: bool = False  # Whether the gradients will be applied, so that `buffers` may change.
 
 
 class Losses(NamedTuple):
@@ -88,7 +89,11 @@ class Policy(Protocol):
     """Decides for any number of envs at once."""
 
     def initial_state(self, envs: int) -> Tensors:
-        """What it carries between decisions, `[envs, ...]` each. "belief" is the model's state."""
+        """What it carries between decisions, `[envs, ...]` each.
+
+        "belief" is the model's state. "spread", if it is there, is the standard deviation of the
+        noise that would suit each action, for exploring.
+        """
 
     def noise(self, time: tf.Tensor) -> Any:
         """The noise of the decision with this number, which all envs share."""
@@ -126,6 +131,9 @@ class Agent(Protocol):
 
     def weights(self, saved_keys: Iterable[str] | None = None) -> dict[str, Any]:
         """What a checkpoint holds, by name, or what to restore from one with these keys."""
+
+    def buffers(self) -> dict[str, Any]:
+        """What updates carry over beside the weights, by name. Only training restores it."""
 
     def normalisation(self) -> Normalisation: ...
 

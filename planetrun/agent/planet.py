@@ -1,4 +1,4 @@
-"""PlaNet's world model and planner, with or without a critic: the agent of every preset."""
+"""A world model, a planner, and the learners that a run needs: the agent of every preset."""
 
 import functools
 import itertools
@@ -28,7 +28,7 @@ from planetrun.agent.interface import (
 from planetrun.config.settings import Settings
 from planetrun.demonstration import Demonstration
 from planetrun.model import objectives
-from planetrun.policy import critic, gradients
+from planetrun.policy import critic_losses, gradients, recent
 from planetrun.policy.controller import Controller
 from planetrun.policy.goals import GoalSeeker
 from planetrun.policy.imitation.imitator import Imitator
@@ -39,8 +39,7 @@ from planetrun.policy.uncertainty import Departure
 from planetrun.specs import NO_REWARDS, Spec
 from planetrun.variables import trainable
 
-_LANDMARKS_REVIEW = 300  # They lock on in about 200 updates.
-_IMITATION_REVIEWS = range(100, sys.maxsize, 100)  # These include that of the landmarks.
+_REVIEWS = range(100, sys.maxsize, 100)
 _REVIEWED_BATCHES = 2
 
 
@@ -48,26 +47,24 @@ class PlaNet:
     """Follows `interface.Agent`."""
 
     def __init__(
-        self, settings: Settings, spec: Spec, training: bool, original: "PlaNet | None" = None
+        self, networks: Networks, settings: Settings, spec: Spec, training: bool = False
     ) -> None:
-        self._settings, self._spec = settings, spec
-        precision = settings.train.precision if training else "float32"
-        cpu = training and {x.device_type for x in tf.config.list_logical_devices()} == {"CPU"}
-        self.networks = Networks(settings, spec, precision, cpu and precision == "float32")
-        if original:  # No optimizer trains a user's planner, but acting may.
-            self.networks.planners = original.networks.planners
-        self._world = self.networks.world
+        self.networks, self._settings, self._spec = networks, settings, spec
+        self._world, self._imitation = networks.world, networks.imitation
         self.state_size = self._world.features
-        self._imitation, shapes = self.networks.imitation, objectives.noise_shapes(settings, spec)
-        if self._imitation:
-            shapes |= self._imitation.noise_shapes
-        self.noise_shapes: Mapping[str, tuple[int, ...]] = shapes
-        self.reviews: Container[int] = (
-            _IMITATION_REVIEWS if self._imitation else (_LANDMARKS_REVIEW,)
+        self.noise_shapes: Mapping[str, tuple[int, ...]] = gradients.noise_shapes(
+            networks, settings, spec
         )
+        self.reviews: Container[int] = _REVIEWS if self._imitation and spec.reward else ()
+        self._recent = None
+        if training and (networks.has_critic or networks.distance):
+            self._recent = recent.Recent(settings.critic.states, self.state_size, spec.action.size)
 
     def weights(self, saved_keys: Iterable[str] | None = None) -> dict[str, Any]:
         return self.networks.parts(saved_keys)
+
+    def buffers(self) -> dict[str, Any]:
+        return {"recent": self._recent} if self._recent else {}
 
     def normalisation(self) -> Normalisation:
         world, vectors = self._world, self._world.vectors
@@ -85,8 +82,9 @@ class PlaNet:
             targets = networks.target_q.variables, rates.polyak
             groups["q"] = Parameters(trainable(networks.q), rates.learning_rate, *targets)
             groups["actor"] = Parameters(trainable(networks.actor), rates.learning_rate)
-        if networks.ensemble:
-            groups["ensemble"] = Parameters(trainable(networks.ensemble), rates.learning_rate)
+        for name in ("ensemble", "distance"):
+            if module := getattr(networks, name):
+                groups[name] = Parameters(trainable(module), rate / 2)
         if self._imitation:
             groups["imitation"] = Parameters(trainable(self._imitation), rate, whiten=True)
         return groups
@@ -117,73 +115,75 @@ class PlaNet:
             world.vectors.widen(statistics.ranges, statistics.mean)
         if imitation:
             imitation.share.assign(statistics.logged_share)
-        if imitation and review and self._spec.reward:
+        if imitation and review:
             unseen = [x["examples"] for x in review.held_out if x["examples"]["weight"].any()]
             seen = (x["examples"] for x in itertools.islice(review.batches, _REVIEWED_BATCHES))
             imitation.review(unseen or list(seen), statistics.mean)
-        if review and review.step == _LANDMARKS_REVIEW:
-            world.review(review.batches, lambda x: [n > 0 for n in statistics.mean(x)])
 
     def losses(self, batch: Batch, tracing: Tracing) -> Losses:
+        networks, settings, noise = self.networks, self._settings, batch["noise"]
+        context = tf.distribute.get_replica_context()
+        replicas = context.num_replicas_in_sync
+
         def on_device(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
-            bound = functools.partial(function, self.networks, self._settings, *fixed)
+            bound = functools.partial(function, networks, *fixed)
             return tracing.compile(lambda *arguments: bound(*arguments))
 
-        weights = objectives.row_weights(batch, self._settings)
-        first, loss = on_device(gradients.joint, self._spec)(batch, weights, tracing.unroll)
+        weights = objectives.row_weights(batch, settings)
+        first, loss = on_device(gradients.of_model)(batch, weights, tracing.unroll)
         metrics = dict(loss.metrics)
-        if self.networks.has_critic:
-            replicas = tf.distribute.get_replica_context().num_replicas_in_sync
-            metrics["critic/temperature"] = tf.exp(self.networks.actor.log_temperature) / replicas
-
-        if imitation := self._imitation:
-            copying = tracing.compile(lambda *inputs: gradients.imitating(imitation, *inputs))
-            found, metrics["loss/imitation"] = copying(batch, example_weights(batch))
-            first |= found
-
-        def in_turn() -> Iterator[Gradients]:
-            # The model's come last, so that the critic's updates can run beside its backward pass.
-            of_model = {"model": first.pop("model")}
-            yield first
-            if self.networks.has_critic:
-                yield from self._further_for_the_critic(batch, weights, loss, on_device)
-            yield of_model
-
-        return Losses(metrics, loss.by_window, in_turn())
-
-    def _further_for_the_critic(
-        self,
-        batch: Batch,
-        weights: objectives.Weights,
-        loss: objectives.ModelLoss,
-        on_device: Callable[..., Any],
-    ) -> Iterator[Gradients]:
-        counts = self._settings.critic
-        latent, action = batch["noise"]["latent"], batch["noise"]["action"]
-        for i in range(1, counts.updates):
-            arguments = batch, weights, loss.features, action[:, i]
-            yield on_device(gradients.replay_critic)(*arguments)
-        starts, weight = gradients.rollout_starts(
-            self.networks, self._settings, loss.features, weights.rows * (1 - batch["terminal"])
-        )
-        logged = critic.logged_actions(batch) if self._imitation else None
-        for i in range(counts.imagined_updates):
-            first = counts.updates + 2 * i
-            draws = latent[:, 1 + i], action[:, first], action[:, first + 1]
-            found, starts, weight = on_device(gradients.imagined_critic)(
-                starts, weight, batch["bonus"][0], logged, *draws
+        if self._imitation:
+            found, metrics["loss/imitation"] = on_device(gradients.of_imitation)(
+                batch, example_weights(batch)
             )
-            yield found
+            first |= found
+        rows = critic_losses.rows_of(networks, settings, batch, weights, loss.states)
+        if self._recent and tracing.updating:
+            rows = self._recent.add(rows, tf.math.is_finite(context.all_reduce("sum", loss.loss)))
+        if networks.distance:
+            found, metrics["goals/loss"] = on_device(gradients.of_distance, replicas)(
+                recent.draw(rows, noise["steps"]), noise["jitter"]
+            )
+            first |= found
+        further: Iterator[Gradients] = iter(())
+        if networks.has_critic:
+            further = self._for_the_critic(batch, rows, metrics, on_device)
+        # The model's come last, so that the critic's updates can run beside its backward pass.
+        of_model = {"model": first.pop("model")}
+        first |= next(further, {})
+        return Losses(metrics, loss.by_window, itertools.chain([first], further, [of_model]))
+
+    def _for_the_critic(
+        self, batch: Batch, rows: recent.Rows, metrics: Tensors, on_device: Callable[..., Any]
+    ) -> Iterator[Gradients]:
+        """Replayed updates, with the imagined ones spread among them. The first adds `metrics`."""
+        counts, replicas = self._settings.critic, tf.distribute.get_strategy().num_replicas_in_sync
+        replay, rollouts = (
+            # As functions, so that each is traced once.
+            tf.function(on_device(x, self._settings, replicas), autograph=False)
+            for x in (gradients.of_replay, gradients.of_rollouts)
+        )
+        total = counts.updates + counts.imagined_updates
+        replayed = {i * total // counts.updates for i in range(counts.updates)}
+        drawn = recent.draw(rows, tf.transpose(batch["noise"]["transitions"], [1, 0, 2]))
+        arrays = zip(*map(tf.unstack, tf.nest.flatten(drawn)), strict=True)
+        for i, noise in enumerate(tf.unstack(batch["noise"]["action"], axis=1)):
+            transitions = tf.nest.pack_sequence_as(drawn, next(arrays))
+            if i in replayed:
+                found, figures = replay(transitions, noise)
+                metrics |= {} if i else figures
+                yield found
+            else:
+                yield rollouts(transitions.first, noise, batch["bonus"][0])
 
     def report(self, batch: Batch) -> tuple[Tensors, Tensors]:
-        weights = objectives.row_weights(batch, self._settings)
-        loss = objectives.model_loss(self._world, self._settings, self._spec, batch, weights)
+        loss = self._world.loss(batch, objectives.row_weights(batch, self._settings))
         if self._imitation:
             loss.metrics["loss/imitation"] = self._imitation.loss(batch, example_weights(batch))
         return loss.metrics, loss.activations
 
     def policy(self, goal: Collection[str] = (), score: Score | None = None) -> Policy:
-        world, spec = self._world, self._spec
+        spec = self._spec
         if not goal:
             if not (score or spec.reward or self._imitation):
                 raise NoPolicy(NO_REWARDS)
@@ -191,22 +191,18 @@ class PlaNet:
             if score or not self._imitation:
                 return controller
             return Imitator(self._imitation, controller, self._settings, spec)
-        if not world.landmarks and set(goal).isdisjoint(spec.keys("vector")):
+        if not self._world.columns(goal).any():
             raise NoPolicy(
-                "This run has no landmarks, so it cannot tell how far a picture is. Train one "
-                "with model.landmarks above 0, as preset fast has it."
+                "The published model cannot tell how far a picture is. Train a run with preset "
+                "fast, or give a goal with vectors."
             )
-        return GoalSeeker(world, self._settings, spec)
+        return GoalSeeker(self._world, self.networks.distance, self._settings, spec)
 
     def observe(self, state: tf.Tensor, observation: Tensors, action: tf.Tensor) -> tf.Tensor:
-        rssm, leading = self._world.rssm, tf.unstack(tf.shape(action)[:2])
-        rows = {key: tf.reshape(x, [-1, *x.shape[2:]]) for key, x in observation.items()}
-        evidence = tf.reshape(self._world.see(rows).evidence, [*leading, rssm.evidence_size])
-        noise = tf.zeros([*leading, rssm.sizes[1]])
-        return rssm.observe(evidence, action, noise, state=rssm.split(state))[0].features
+        return self._world.observe(state, observation, action)
 
     def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self._world.rssm.imagine(self._world.rssm.split(state), action).features
+        return self._world.imagine(state, action)
 
     def decode(self, state: tf.Tensor) -> Tensors:
         return self._world.decode(state)

@@ -72,6 +72,11 @@ class Runner:
         """The model's states `[envs, F]`, from what a call returned."""
         return np.asarray(memory[self._carried.index("belief")])
 
+    def spread(self, memory: Sequence[Any]) -> np.ndarray:
+        if "spread" not in self._carried:
+            return np.zeros((len(memory[0]), self.action_spec.size))
+        return np.asarray(memory[self._carried.index("spread")])
+
     @functools.cached_property
     def _decide_flat(self) -> Callable[..., Sequence[tf.Tensor]]:
         """`decide` on bare tensors. Matching nested ones to a trace costs more than a policy."""

@@ -26,11 +26,13 @@ def check_training(settings: Settings, spec: Spec, on_host: bool) -> None:
         row += 4 * (12 * model.hidden_size + 12 * model.deter_size)
         row += 4 * 128 * model.channels * len(spec.keys("image"))
     rows = train.batch_size * (train.burn_in + train.sequence_length)
-    critic = 6 * settings.critic.hidden_size**2 * settings.critic.enabled
-    weights = 3 * model.deter_size**2 + 3 * model.deter_size * model.hidden_size
+    critic = 12 * settings.critic.hidden_size**2 * settings.critic.enabled
+    weights = 2 * model.deter_size**2 + 2 * model.deter_size * model.hidden_size
     weights += model.hidden_size**2 + critic
     # Each weight has a gradient and two moments.
     _check(16 * weights, "The model", "model.hidden_size, model.deter_size or critic.hidden_size")
+    if model.style == "normed" or settings.critic.enabled:
+        _check(4 * settings.critic.states * model.deter_size, "The kept states", "critic.states")
     if model.imitation:
         sizes = settings.imitation
         entry = 4 * (min(128, sizes.hidden_size) + 16 * spec.action.size)

@@ -26,9 +26,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "loss.prior_reward": 0.0,
             "loss.landmarks": 0.0,
             "loss.actions": 0.0,
-            "loss.clutter_limit": 0.0,
             "critic.imagined_steps": 1,
-            "critic.pessimism": 1.0,
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
             "explore.reward_free": False,
@@ -38,10 +36,61 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
         },
         "debug": {"critic.updates": 2},
     },
-    2: {"every": {"imitation.hidden_size": 256, "imitation.memory": 32_768}},
+    2: {
+        "every": {
+            "model.code_size": 48,
+            "loss.overshooting": 5,
+            "loss.contrastive": 0.0,
+            "imitation.hidden_size": 256,
+            "imitation.memory": 32_768,
+            "critic.states": 8192,
+            "model.encoder": "keypoints",
+            "loss.reward": 640.0,
+            "loss.prior_reward": 640.0,
+            "loss.actions": 200.0,
+            "loss.decoded_frames": 6,
+            "critic.updates": 2,
+            "critic.imagined_updates": 1,
+            "critic.imagined_steps": 8,
+            "critic.polyak": 0.05,
+            "critic.learning_rate": 0.002,
+            "critic.target_entropy": -1.0,
+            "planner.candidates": 48,
+            "planner.policy_candidates": 8,
+            "train.sequence_length": 14,
+        },
+        "large": {
+            "critic.learning_rate": 0.0005,
+            "loss.decoded_frames": 12,
+            "loss.frames": 4.0,
+            "model.channels": 40,
+            "model.decoder": "conv",
+            "model.encoder": "conv",
+            "model.keypoints": 16,
+            "planner.candidates": 512,
+            "planner.policy_candidates": 32,
+            "train.sequence_length": 30,
+            "train.shift": 0,
+        },
+        "planet": {
+            "loss.decoded_frames": 0,
+            "loss.prior_reward": 0.0,
+            "loss.reward": 10.0,
+            "model.encoder": "conv",
+            "planner.candidates": 1000,
+            "train.sequence_length": 50,
+        },
+        "debug": {
+            "critic.imagined_updates": 0,
+            "critic.updates": 1,
+            "planner.candidates": 16,
+            "planner.policy_candidates": 2,
+            "train.sequence_length": 6,
+        },
+    },
 }
 # By the last format version that had them. They only shaped the training of replaced networks.
-_REMOVED = {2: ("loss.imitation",)}
+_REMOVED = {2: ("loss.imitation", "loss.clutter_limit", "loss.value", "critic.pessimism")}
 
 
 def without_removed(version: int, values: dict[str, Any]) -> dict[str, Any]:

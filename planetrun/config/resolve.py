@@ -39,6 +39,7 @@ FIXED = (
     "imitation.memory",
     "critic.enabled",
     "critic.hidden_size",
+    "critic.states",
     "train.optimizer",
     "train.averaging",
     "train.init",

@@ -136,12 +136,13 @@ class DataSettings(_Section):
 
 
 class ModelSettings(_Section):
-    encoder: Annotated[str, _or_users(*get_args(Codec))] = "keypoints"
+    encoder: Annotated[str, _or_users(*get_args(Codec))] = "both"
     decoder: Codec = "both"
     map_gradient: Share = 0.1
     keypoints: Width = 16
     landmarks: Annotated[int, Field(ge=0, le=64)] = 16
     channels: Width = 32
+    code_size: Width = 48
     deter_size: Width = 128
     stoch_size: Width = 16
     hidden_size: Width = 128
@@ -153,18 +154,18 @@ class ModelSettings(_Section):
 class LossSettings(_Section):
     frames: Amount = 1.0
     vectors: Amount = 30.0
-    reward: Amount = 640.0
-    prior_reward: Amount = 640.0
+    reward: Amount = 1280.0
+    prior_reward: Amount = 1280.0
+    overshooting: Unrolled = 5
     landmarks: Amount = 30.0
-    actions: Amount = 200.0
-    clutter_limit: Amount = 0.003
+    actions: Amount = 300.0
+    contrastive: Amount = 30.0
     termination: Amount = 100.0
     prior: Amount = 1.0
     posterior: Amount = 0.2
     prior_free_nats: Amount = 0.0
     free_nats: Amount = 1.0
-    value: Amount = 0.0
-    decoded_frames: Count = 6
+    decoded_frames: Count = 3
     extra: Annotated[str, _or_users()] | None = None
 
 
@@ -181,16 +182,16 @@ class ImitationSettings(_Section):
 class CriticSettings(_Section):
     enabled: bool = True
     hidden_size: Width = 128
-    updates: Unrolled = 2
-    imagined_updates: Annotated[int, Field(ge=0, le=500)] = 1
-    imagined_steps: Unrolled = 8
+    states: Annotated[int, Field(ge=64, le=10**7)] = 8192
+    updates: Unrolled = 4
+    imagined_updates: Annotated[int, Field(ge=0, le=500)] = 3
+    imagined_steps: Unrolled = 4
     discount: BelowOne | None = None
     n_step: Unrolled = 3
-    pessimism: Share = 0.0
     caution: Amount = 0.1
-    polyak: Share = 0.05
-    learning_rate: Positive = 2e-3
-    target_entropy: float = -1.0
+    polyak: Share = 0.02
+    learning_rate: Positive = 1e-3
+    target_entropy: float = -0.5
     target_entropy_share: Share = 0.3
 
 
@@ -198,9 +199,9 @@ class PlannerSettings(_Section):
     method: Annotated[str, _or_users("cem", "mppi", "policy")] = "cem"
     horizon: Unrolled = 3
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 2
-    candidates: Annotated[int, Field(ge=1, le=10**6)] = 48
+    candidates: Annotated[int, Field(ge=1, le=10**6)] = 32
     elites: Size = 6
-    policy_candidates: Annotated[int, Field(ge=0, le=10**6)] = 8
+    policy_candidates: Annotated[int, Field(ge=0, le=10**6)] = 7
     std: Positive = 1.0
     min_std: Amount = 0.05
     correlation: BelowOne = 0.0
@@ -228,7 +229,7 @@ class TrainSettings(_Section):
     env_steps: Count | None = None
     init: str | None = None
     batch_size: Annotated[int, Field(ge=1, le=10**6)] = 16
-    sequence_length: Annotated[int, Field(ge=2, le=10_000)] = 14
+    sequence_length: Annotated[int, Field(ge=2, le=10_000)] = 10
     burn_in: Annotated[int, Field(ge=0, le=10_000)] = 2
     shift: Annotated[int, Field(ge=0, le=64)] = 2
     optimizer: Literal["whitened", "adam", "rmsprop", "sgd"] = "whitened"

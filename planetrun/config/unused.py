@@ -30,8 +30,17 @@ _READ_BY = {
     "planetrun.load": _ACTING,
 }
 _OF_CAMERAS = (
-    *(f"model.{x}" for x in ("encoder", "decoder", "map_", "keypoints", "landmarks", "channels")),
-    *(f"loss.{x}" for x in ("frames", "landmarks", "actions", "clutter_limit", "decoded_frames")),
+    *(
+        f"model.{x}"
+        for x in ("encoder", "decoder", "map_", "keypoints", "landmarks", "channels", "code_")
+    ),
+    *(f"loss.{x}" for x in ("frames", "landmarks", "actions", "contrastive", "decoded_frames")),
+    "train.shift",
+)
+_OF_THE_DEFAULT_MODEL = (
+    *(f"loss.{x}" for x in ("prior_reward", "overshooting", "landmarks", "actions", "contrastive")),
+    "model.code_size",
+    "model.landmarks",
     "train.shift",
 )
 
@@ -75,8 +84,10 @@ def _conditions(settings: Settings, spec: Spec) -> Iterator[tuple[Any, tuple[str
     yield not train.online, ("data.validation_share", "train.wait_for_data"), "this run is online"
     yield cameras, _OF_CAMERAS, "this run has no images"
     yield train.online or size in cameras, ("env.image_size",), "the logs have no frames that large"
-    yield spec.keys("vector"), ("loss.vectors",), "this run has no vectors"
-    of_rewards = "critic.", "loss.reward", "loss.prior_reward", "loss.value", "data.reward_"
+    direct = settings.model.style == "normed"
+    yield direct, _OF_THE_DEFAULT_MODEL, "the published model has no such part"
+    yield direct or spec.keys("vector"), ("loss.vectors",), "this run has no vectors"
+    of_rewards = "critic.", "loss.reward", "loss.prior_reward", "data.reward_"
     yield spec.reward, of_rewards, "this run has no rewards"
     yield data.demos, ("data.demo_share",), "this run has no --demos"
     yield settings.model.imitation, ("imitation.", "critic.caution"), "nothing is imitated"

@@ -32,6 +32,9 @@ class Policy(Protocol):
         can be dropped from it.
         """
 
+    def spread(self, memory: Sequence[Any]) -> np.ndarray:
+        """How far `[envs, A]` the last call's actions could as well have been off."""
+
 
 class InWorkers:
     """The user's policy, of which each env's worker runs its own."""
@@ -48,6 +51,9 @@ class InWorkers:
         live = np.arange(len(previous)) if memory is None else memory[0]
         actions = self._workers.call("decide", dict.fromkeys(live.tolist(), (memory is None,)))
         return self.action_spec.encode(np.stack(list(actions.values()))), [live]
+
+    def spread(self, memory: Sequence[Any]) -> np.ndarray:
+        return np.zeros((len(memory[0]), self.action_spec.size))
 
 
 _SEEDS = 2**31
@@ -100,8 +106,12 @@ class Exploration:
         if not self._bursts or np.float32(reward) > self._bursts.idle_reward:
             self._idle = self._left = 0
 
-    def __call__(self, action: np.ndarray | None) -> np.ndarray:
-        """Perturbs an action in the model's units, or draws one for None."""
+    def __call__(self, action: np.ndarray | None, spread: np.ndarray | float = 0.0) -> np.ndarray:
+        """Perturbs an action in the model's units, or draws one for None.
+
+        Args:
+            spread: Replaces the rate where it is larger, unless the rate is zero.
+        """
         fresh = np.sqrt(1 - self._correlation**2) * self._rng.standard_normal(self._spec.size)
         self._noise = self._correlation * self._noise + fresh
         restless = self._idle >= self._patience
@@ -112,7 +122,7 @@ class Exploration:
             return self._drawn(self._rate)
         if self._spec.discrete:
             return self._noise if self._rng.random() < self._rate else action
-        return action + self._rate * self._noise
+        return action + (self._rate and np.maximum(self._rate, spread)) * self._noise
 
     def _drawn(self, rate: float) -> np.ndarray:
         """The noise alone or, if the rate is zero, uniform within the bounds."""
@@ -148,11 +158,13 @@ def play(
             if stop and stop.is_set():
                 return
             chosen: Any = [None] * len(live)
+            spread = np.zeros(len(live))
             if policy:
                 rows = [steps[i][-1].row for i in live]
                 seen = {key: np.stack([row[key] for row in rows]) for key in spec.observations}
                 chosen, state = policy(seen, previous, state)
-            noisy = np.stack([explore[i](action) for i, action in zip(live, chosen, strict=True)])
+                spread = policy.spread(state)
+            noisy = np.stack([explore[i](chosen[n], spread[n]) for n, i in enumerate(live)])
             stored = spec.action.clip(units.decode(noisy))
             results = workers.call("step", {i: (stored[n, ...],) for n, i in enumerate(live)})
             going = []

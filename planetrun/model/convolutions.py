@@ -72,7 +72,7 @@ class ConvCodec(tf.Module):
         widths = [colours, c, 2 * c, 4 * c, 8 * c]
         layers = range(0 if ":" in model.encoder else 4)
         self.down = [Conv(maker, widths[i], widths[i + 1], 4, f"{name}/down{i}") for i in layers]
-        self.code_size = 32 * c
+        self.raw_size = 32 * c
         self.expand = Dense(maker, features, 32 * c, f"{name}/expand")
         self.up = [
             TransposedConv(maker, 32 * c, 4 * c, 5, f"{name}/up0", gain=3.0),
@@ -103,7 +103,7 @@ class ConvCodec(tf.Module):
         frames = (tf.reshape(x, [-1, 64, 64, self._spec.shape[2]]) + 0.5) * self.span + self.low
         return resize(frames, *self._spec.shape[:2])
 
-    def encode(self, x: tf.Tensor) -> tf.Tensor:
+    def raw_code(self, x: tf.Tensor) -> tf.Tensor:
         x = tf.reshape(x, [-1, 64, 64, self._spec.shape[2]])
         if self._blocked:
             # The first layer gives 30 of its 31 rows and columns. The second never reads the last.
@@ -117,10 +117,10 @@ class ConvCodec(tf.Module):
             for layer in self.down:
                 x = layer(x)
             x = x[:-1]
-        return tf.reshape(x, [-1, self.code_size])
+        return tf.reshape(x, [-1, self.raw_size])
 
     def decode(self, features: tf.Tensor) -> tf.Tensor:
-        x = tf.reshape(self.expand(features), [-1, 1, 1, self.code_size])
+        x = tf.reshape(self.expand(features), [-1, 1, 1, self.raw_size])
         x = tf.nn.relu(self.up[0](x))
         if self._blocked:
             x = blocks.ungroup(tf.nn.relu(self.up[1].on_blocks(blocks.split(x, 1))))

@@ -1,6 +1,6 @@
 """The encoder and decoder for images that preset `fast` uses.
 
-An image codec has `prepare` (stored images to its own normalised layout), `encode`, `decode` (to
+An image codec has `prepare` (stored images to its own normalised layout), `raw_code`, `decode` (to
 that layout) and `restore` (back to images). The loss is taken in the layout, to save two shuffles.
 """
 
@@ -8,13 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import ModelSettings
+from planetrun.model import constants
 from planetrun.model.layers import Dense, Maker, scale_gradient
 from planetrun.model.patches import Patches
 from planetrun.observations import ObservationSpec
-
-_BLOB_WIDTH = 0.12  # In an image that spans -1..1.
-# Shrinks the optimizer's steps for the blobs' positions, which would otherwise exceed their width.
-_POINT_GAIN = 0.15
 
 
 class PatchCodec(Patches):
@@ -32,18 +29,16 @@ class PatchCodec(Patches):
 
         points, channels, wide = model.keypoints, model.channels, 2 * model.hidden_size
         cells, cell = self.count // 4, max(1, channels // 2)
+        self.raw_size = 0
         if ":" not in model.encoder:
             # Without a bias, so that the background has no activation to pull the keypoints to it.
             self.stem = Dense(maker, self.width, channels, f"{name}/stem", tf.nn.relu, bias=False)
-            code = 0
             if model.encoder != "patches":
-                code += 6 * channels
+                self.raw_size += 6 * channels
             if model.encoder != "keypoints":
                 self.merge = Dense(maker, 4 * channels, cell, f"{name}/merge", tf.nn.relu)
                 self.summary = Dense(maker, cells * cell, wide // 4, f"{name}/summary", norm=True)
-                code += wide // 4
-            self.code = maker.hidden(code, wide, f"{name}/code")
-        self.code_size = wide
+                self.raw_size += wide // 4
 
         self.trunk = maker.hidden(features, wide, f"{name}/trunk")
         if model.decoder != "patches":
@@ -54,7 +49,7 @@ class PatchCodec(Patches):
             self.split = Dense(maker, cell, 4 * channels, f"{name}/split", gain=0.1)
         self.pixels = Dense(maker, channels, self.width, f"{name}/pixels", gain=0.1)
 
-    def encode(self, x: tf.Tensor) -> tf.Tensor:
+    def raw_code(self, x: tf.Tensor) -> tf.Tensor:
         model = self._model
         stem, parts = self.stem(tf.reshape(x, [-1, self.width])), []
         if model.encoder != "patches":
@@ -62,22 +57,22 @@ class PatchCodec(Patches):
         if model.encoder != "keypoints":
             cells = self.merge(tf.reshape(stem, [-1, 4 * model.channels]))
             parts.append(self.summary(tf.reshape(cells, [-1, self.summary.kernel.shape[0]])))
-        return self.code(tf.concat(parts, -1))
+        return tf.concat(parts, -1)
 
     def _keypoints(self, stem: tf.Tensor) -> list[tf.Tensor]:
         """The mass, centre and spread of each channel of `[N, patches, C]`, as six `[N, C]`."""
         mass, *sums = self.moments(stem)
-        y, x, yy, xx, yx = (total / (mass + 0.05) for total in sums)
-        # Scaled to vary about equally.
-        spread = [10 * (yy - y * y), 10 * (xx - x * x), 10 * (yx - y * x)]
-        return [0.3 * tf.math.log1p(mass), 3 * y, 3 * x, *spread]
+        y, x, yy, xx, yx = (total / (mass + constants.LEAST_MASS) for total in sums)
+        places = [constants.PLACE_GAIN * place for place in (y, x)]
+        spreads = [constants.SPREAD_GAIN * s for s in (yy - y * y, xx - x * x, yx - y * x)]
+        return [constants.MASS_GAIN * tf.math.log1p(mass), *places, *spreads]
 
     def decode(self, features: tf.Tensor) -> tf.Tensor:
         model = self._model
         trunk, parts = self.trunk(features), []
         if model.decoder != "patches":
             # Kept inside the image, because a blob that leaves it gets no gradient to come back.
-            points = tf.tanh(_POINT_GAIN * self.points(trunk))
+            points = tf.tanh(constants.POINT_GAIN * self.points(trunk))
             points = tf.reshape(points, [-1, 2, model.keypoints])
             parts.append(self.paint(tf.reshape(self._blobs(points), [-1, model.keypoints])))
         if model.decoder != "keypoints":
@@ -98,6 +93,6 @@ class PatchCodec(Patches):
         terms, picks = [], []
         for centre, places in zip(tf.split(points, 2, 1), self.grid.T, strict=True):
             lines = np.unique(places)
-            terms.append(tf.square((centre - lines[:, None]) / _BLOB_WIDTH))
+            terms.append(tf.square((centre - lines[:, None]) / constants.BLOB_WIDTH))
             picks.append(places[:, None] == lines)
         return tf.exp(tf.matmul(-0.5 * np.hstack(picks).astype("f"), tf.concat(terms, 1)))

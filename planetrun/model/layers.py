@@ -15,6 +15,10 @@ def silu(x: tf.Tensor) -> tf.Tensor:
     return x * tf.sigmoid(x)
 
 
+def rms_norm(x: tf.Tensor) -> tf.Tensor:
+    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-4)
+
+
 def scale_gradient(x: tf.Tensor, factor: float) -> tf.Tensor:
     """Passes `x` on, and `factor` times its gradient back."""
     fixed = tf.stop_gradient(x)
@@ -74,14 +78,17 @@ class Dense(tf.Module):
         gain *= 2**0.5 if activation is tf.nn.relu else 1.0
         self.kernel = maker.weights((inputs, outputs), inputs, gain, f"{name}/kernel")
         zeros = np.zeros(outputs, np.float32)
-        self.bias = tf.Variable(zeros, name=f"{name}/bias") if bias else tf.constant(zeros)
+        self.bias = tf.Variable(zeros, name=f"{name}/bias") if bias else None
+        if activation and not bias:  # oneDNN fuses an activation only with a bias.
+            self.bias = tf.constant(zeros)
         self._activation, self._norm, self._dtype = activation, norm, maker.dtype
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         x = product(tf.matmul, x, self.kernel, self._dtype)
         if self._norm:
-            x *= tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-4)
-        x = tf.nn.bias_add(x, self.bias)
+            x = rms_norm(x)
+        if self.bias is not None:
+            x = tf.nn.bias_add(x, self.bias)
         return self._activation(x) if self._activation else x
 
 
@@ -98,3 +105,30 @@ class MLP(tf.Module):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return self.out(self.second(self.first(x)))
+
+
+class Residual(tf.Module):
+    """Residual blocks with normalised inputs, as in SimBa (Lee et al., 2024).
+
+    A linear path runs from the input to the output, so it stays stable under many updates.
+    """
+
+    def __init__(
+        self, maker: Maker, inputs: int, width: int, blocks: int, outputs: int, name: str
+    ) -> None:
+        super().__init__()
+        self.first = Dense(maker, inputs, width, f"{name}/first")
+        self.blocks = [
+            (
+                Dense(maker, width, 2 * width, f"{name}/block{i}/inner", tf.nn.relu),
+                Dense(maker, 2 * width, width, f"{name}/block{i}/outer", gain=0.5, bias=False),
+            )
+            for i in range(blocks)
+        ]
+        self.out = Dense(maker, width, outputs, f"{name}/out", gain=0.05)
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        x = self.first(x)
+        for inner, outer in self.blocks:
+            x += outer(inner(rms_norm(x)))
+        return self.out(rms_norm(x))

@@ -1,5 +1,6 @@
 """Pure functions for losses and targets."""
 
+import numpy as np
 import tensorflow as tf
 
 from planetrun.model.rssm import Gaussian
@@ -36,33 +37,50 @@ def squared_error(prediction: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
     return 0.5 * tf.reduce_sum(tf.math.squared_difference(prediction, target), -1)
 
 
-def twin_value(q: tf.Tensor, pessimism: float) -> tf.Tensor:
-    """From the mean of two estimates `[2, N]`, at a pessimism of 0, to the lower one, at 1."""
-    return (1 - pessimism) * tf.reduce_mean(q, 0) + pessimism * tf.reduce_min(q, 0)
+def pseudo_huber(error: tf.Tensor, size: np.ndarray) -> tf.Tensor:
+    """sqrt(error^2 + size^2) - size: like a square within `size`, and like |error| beyond it."""
+    return tf.sqrt(tf.square(error) + size**2) - size
 
 
-def n_step_target(
-    reward_t: tf.Tensor, discount_t: tf.Tensor, value_t: tf.Tensor, valid: tf.Tensor, n: int
+def contrastive(
+    predicted: tf.Tensor, codes: tf.Tensor, mask: tf.Tensor, temperature: float
 ) -> tf.Tensor:
-    """G = r_t + discount_t * (r_t+1 + ... value), over `n` steps or up to the end of the data.
+    """InfoNCE `[B, L - 1]`: each prediction must pick its own row out of its window's.
+
+    Args:
+        predicted: `[B, L - 1, W]`, of every row but the first.
+        codes: `[B, L, W]`.
+        mask: `[B, L]`, 1 on the rows that compete.
+    """
+    apart = tf.reduce_mean(tf.math.squared_difference(predicted[:, :, None], codes[:, None]), -1)
+    own = np.eye(codes.shape[1], dtype=np.float32)[1:]
+    logits = tf.where(mask[:, None] > 0, -apart / temperature, -1e9)
+    return -tf.reduce_sum(own * tf.nn.log_softmax(logits), -1)
+
+
+def n_step_return(
+    reward_t: tf.Tensor, discount_t: tf.Tensor, valid: tf.Tensor, n: int
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """G = r_t + discount_t * (r_t+1 + ...), over `n` steps or up to the end of the data.
 
     Args:
         reward_t: `[B, T]`, received on entering the state that each transition leads to.
         discount_t: `[B, T]`, zero where that state is terminal.
-        value_t: `[B, T]`, of that state.
         valid: `[B, T]`, 1 where the transition is not padding.
 
     Returns:
-        `[B, T]`.
+        Each `[B, T]`: the sum, the discount of the value after it, and the steps that it spans.
     """
 
     def following(x: tf.Tensor) -> tf.Tensor:
         return tf.pad(x[:, 1:], [[0, 0], [0, 1]])
 
-    target = reward_t + discount_t * value_t
+    total, discount, steps, goes_on = reward_t, discount_t, tf.ones_like(valid), following(valid)
     for _ in range(n - 1):
-        target = reward_t + discount_t * tf.where(following(valid) > 0, following(target), value_t)
-    return target
+        total = reward_t + discount_t * goes_on * following(total)
+        discount = discount_t * (1 - goes_on + goes_on * following(discount))
+        steps = 1 + goes_on * following(steps)
+    return total, discount, steps
 
 
 def lambda_return(

@@ -6,10 +6,13 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun import images
+from planetrun.model.constants import MEDIAN_FRAMES, PATCH
 from planetrun.observations import ObservationSpec
 
-_PATCH = 4
-_MEDIAN_FRAMES = 500
+
+def spaced(sample: np.ndarray) -> np.ndarray:
+    """As many frames as a background needs, from all over a sample."""
+    return sample[:: math.ceil(len(sample) / MEDIAN_FRAMES)]
 
 
 def resize(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
@@ -56,11 +59,11 @@ class Patches(tf.Module):
         super().__init__()
         self._spec, self.colours = spec, spec.shape[2]
         self._size = [max(8, round(side / 8) * 8) for side in images.fit(*spec.shape[:2])]
-        rows, columns = (side // _PATCH for side in self._size)
-        self.count, self.width = rows * columns, _PATCH * _PATCH * spec.shape[2]
-        runs = np.arange(rows * _PATCH * columns).reshape(rows // 2, 2, _PATCH, columns // 2, 2)
+        rows, columns = (side // PATCH for side in self._size)
+        self.count, self.width = rows * columns, PATCH * PATCH * spec.shape[2]
+        runs = np.arange(rows * PATCH * columns).reshape(rows // 2, 2, PATCH, columns // 2, 2)
         self._order = runs.transpose(0, 3, 1, 4, 2).ravel().astype(np.int32)
-        row, column = np.divmod(self._order[::_PATCH], _PATCH * columns)
+        row, column = np.divmod(self._order[::PATCH], PATCH * columns)
         self.grid = np.stack([row / (rows - 1), column / (columns - 1)], 1).astype("f") * 2 - 1
         layout = (self.count * self.width,)
         self.background = tf.Variable(
@@ -70,8 +73,7 @@ class Patches(tf.Module):
 
     def fit(self, sample: np.ndarray) -> None:
         """Takes the median image as the background, which is then free to encode and decode."""
-        spaced = sample[:: math.ceil(len(sample) / _MEDIAN_FRAMES)]
-        background = np.median(spaced, axis=0, keepdims=True).astype(np.float32)
+        background = np.median(spaced(sample), axis=0, keepdims=True).astype(np.float32)
         gain = np.broadcast_to(2 / channel_span(sample), background.shape)
         self.background.assign(self._to_patches(tf.constant(background))[0])
         self.gain.assign(self._to_patches(tf.constant(gain))[0])
@@ -85,7 +87,7 @@ class Patches(tf.Module):
         return (self._to_patches(frames) - self.background) * self.gain
 
     def _to_patches(self, frames: tf.Tensor) -> tf.Tensor:
-        runs = tf.reshape(resize(frames, *self._size), [-1, len(self._order), self.width // _PATCH])
+        runs = tf.reshape(resize(frames, *self._size), [-1, len(self._order), self.width // PATCH])
         patches = tf.gather(runs, self._order, axis=1)
         return tf.cast(tf.reshape(patches, [-1, self.count * self.width]), tf.float32)
 
@@ -100,7 +102,7 @@ class Patches(tf.Module):
         return tf.reshape(moved - background, [-1, *self.gain.shape]) * self.gain
 
     def _to_frames(self, x: tf.Tensor) -> tf.Tensor:
-        runs = tf.reshape(x, [-1, len(self._order), self.width // _PATCH])
+        runs = tf.reshape(x, [-1, len(self._order), self.width // PATCH])
         frames = tf.gather(runs, np.argsort(self._order), axis=1)
         return tf.reshape(frames, [-1, *self._size, self.colours])
 

@@ -1,35 +1,18 @@
-"""The recurrent state-space model.
+"""The recurrent state-space models, whose states are `[N, F]`.
 
-    stoch[t-1], action[t] --> deter[t] --> prior over stoch[t]
-               deter[t-1] ------^  |
-                                   v
-                  embedding[t] --> posterior over stoch[t]
-
-`observe` follows the posterior, and `imagine` follows the prior. With landmarks, `deter` holds
-their `tracks` after the GRU's memory, and observing also corrects those.
+stoch[t-1], action[t] --> memory[t] --> prior over stoch[t]
+          memory[t-1] ------^  |
+                               v
+              embedding[t] --> posterior over stoch[t]
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from planetrun.config.settings import ModelSettings
-from planetrun.model.landmarks import Marks
+from planetrun.model import constants
 from planetrun.model.layers import Dense, Maker, silu
-from planetrun.model.tracks import Tracks
-
-# Unrolling runs faster than a symbolic loop, but takes about 0.1 s a step to trace.
-_LONGEST_UNROLL = 20
-
-
-class State(NamedTuple):
-    deter: tf.Tensor
-    stoch: tf.Tensor
-
-    @property
-    def features(self) -> tf.Tensor:
-        return tf.concat([self.deter, self.stoch], -1)
 
 
 class Gaussian(NamedTuple):
@@ -41,13 +24,7 @@ class Gaussian(NamedTuple):
         return self.mean if noise is None else self.mean + self.std * noise
 
 
-class Expected(NamedTuple):
-    deter: tf.Tensor
-    prior: Gaussian
-    track_error: tf.Tensor | None
-
-
-def _gaussian(x: tf.Tensor) -> Gaussian:
+def gaussian(x: tf.Tensor) -> Gaussian:
     mean, std = tf.split(x, 2, -1)
     return Gaussian(mean, tf.nn.softplus(std) + 0.1)
 
@@ -67,37 +44,27 @@ class GRU(tf.Module):
         return new + tf.sigmoid(x_keep + keep) * (state - new)
 
 
-class NormedGRU(tf.Module):
-    """A cell with a single normalised product, which starts out keeping most of its state."""
+class MinimalGRU(tf.Module):
+    """A cell with one gate and one normalised product."""
 
     def __init__(self, maker: Maker, inputs: int, size: int) -> None:
         super().__init__()
-        self.gates = Dense(maker, inputs + size, 3 * size, "gru/gates", norm=True)
+        self.gates = Dense(maker, inputs + size, 2 * size, "gru/gates", norm=True)
 
     def __call__(self, x: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
-        reset, update, new = tf.split(self.gates(tf.concat([x, state], -1)), 3, -1)
-        return state + tf.sigmoid(update - 1) * (tf.tanh(tf.sigmoid(reset) * new) - state)
+        update, new = tf.split(self.gates(tf.concat([x, state], -1)), 2, -1)
+        return state + tf.sigmoid(update) * (tf.tanh(new) - state)
 
 
 class RSSM(tf.Module):
-    """`sizes` are those of the two parts of a state."""
+    """PlaNet's. A state is the memory and the latent."""
 
-    def __init__(
-        self, maker: Maker, model: ModelSettings, actions: int, code: int, cameras: int = 0
-    ) -> None:
+    def __init__(self, maker: Maker, model: ModelSettings, actions: int, code: int) -> None:
         super().__init__()
         deter, stoch, hidden = model.deter_size, model.stoch_size, model.hidden_size
-        self.tracks, tracked, width = None, 0, 0
-        if cameras and model.landmarks:
-            self.tracks = Tracks(maker, cameras, model.landmarks, deter)
-            tracked, width = self.tracks.size, self.tracks.width
-        self.sizes, self.evidence_size = (deter + tracked, stoch), hidden + 2 * width
-        self._parts = (deter, width, width, tracked - 2 * width)
-        self._activation = silu if maker.normed else tf.nn.relu
-        inputs = hidden // 2 if maker.normed else hidden
-        fed = stoch + actions + 2 * width
-        self.input = Dense(maker, fed, inputs, "rssm/input", self._activation)
-        self.cell = (NormedGRU if maker.normed else GRU)(maker, inputs, deter)
+        self.sizes = (deter, stoch)
+        self.input = Dense(maker, stoch + actions, hidden, "rssm/input", tf.nn.relu)
+        self.cell = GRU(maker, hidden, deter)
         self.prior_hidden = Dense(maker, deter, hidden, "rssm/prior_hidden", tf.nn.relu)
         self.prior_out = Dense(maker, hidden, 2 * stoch, "rssm/prior_out")
         # The posterior's first layer, in two parts: the observation's does not recur.
@@ -105,116 +72,61 @@ class RSSM(tf.Module):
         self.posterior_hidden = Dense(maker, deter, hidden, "rssm/posterior_hidden")
         self.posterior_out = Dense(maker, hidden, 2 * stoch, "rssm/posterior_out")
 
-    def initial(self, count: tf.Tensor | int) -> State:
-        return State(*(tf.zeros([count, size]) for size in self.sizes))
+    def advance(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """The next memory."""
+        memory, stoch = tf.split(state, self.sizes, -1)
+        return self.cell(self.input(tf.concat([stoch, action], -1)), memory)
 
-    def fit(self, followed: Sequence[bool]) -> None:
-        """Takes whether each camera's landmarks are worth following."""
-        if self.tracks:
-            self.tracks.fit(followed)
+    def prior(self, memory: tf.Tensor) -> Gaussian:
+        return gaussian(self.prior_out(self.prior_hidden(memory)))
 
-    @property
-    def following(self) -> tf.Tensor | None:
-        """Whether any camera's tracks are not muted. None if there are no tracks."""
-        return self.tracks.following if self.tracks else None
-
-    def split(self, features: tf.Tensor) -> State:
-        return State(*tf.split(features, self.sizes, -1))
-
-    def evidence(self, embedding: tf.Tensor, marks: Marks | None) -> tf.Tensor:
-        """All that observing needs of `[N]` rows, as one tensor."""
-        if not marks:
-            return embedding
-        gain = tf.tile(marks.gain, [1, 2])
-        seen = gain * tf.reshape(marks.points, [-1, gain.shape[1]])
-        return tf.concat([embedding, seen, 1 - gain], -1)
-
-    def points(self, features: tf.Tensor) -> tf.Tensor:
-        """Where `[N, F]` states have the landmarks, as `[N, 2, K]`."""
-        points = self._unpack(self.split(features).deter)[1]
-        return tf.reshape(points, [-1, 2, points.shape[1] // 2])
-
-    def _unpack(self, deter: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, list[tf.Tensor]]:
-        """The GRU's memory, the landmarks' points, and what the GRU is told of them."""
-        if not self.tracks:
-            return deter, deter[:, :0], []
-        memory, places, motion, _ = tf.split(deter, self._parts, -1)
-        return memory, self.tracks.points(places), [places, motion]
-
-    def _advance(self, state: State, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The next memory, and the points before it."""
-        memory, points, told = self._unpack(state.deter)
-        return self.cell(self.input(tf.concat([state.stoch, action, *told], -1)), memory), points
-
-    def _predict(self, memory: tf.Tensor, before: tf.Tensor) -> tuple[tf.Tensor, Gaussian]:
-        prior = _gaussian(self.prior_out(self.prior_hidden(memory)))
-        if not self.tracks:
-            return memory, prior
-        tracks = self.tracks.describe(self.tracks.predict(before, memory), before)
-        return tf.concat([memory, tracks], -1), prior
-
-    def imagine_step(
-        self, state: State, action: tf.Tensor, noise: tf.Tensor | None = None
-    ) -> State:
-        deter, prior = self._predict(*self._advance(state, action))
-        return State(deter, prior.sample(noise))
-
-    def observe_step(
-        self, state: State, action: tf.Tensor, evidence: tf.Tensor, noise: tf.Tensor | None = None
-    ) -> tuple[State, Gaussian]:
-        memory, before = self._advance(state, action)
-        deter, embedding = memory, evidence
-        if self.tracks:
-            embedding, seen, unseen = tf.split(evidence, [-1, *[self.tracks.width] * 2], -1)
-            points = seen + unseen * self.tracks.predict(before, memory)
-            deter = tf.concat([memory, self.tracks.describe(points, before)], -1)
-        hidden = self._activation(self.posterior_hidden(memory) + embedding)
-        posterior = _gaussian(self.posterior_out(hidden))
-        return State(deter, posterior.sample(noise)), posterior
-
-    def expected(self, deter: tf.Tensor, marks: Marks | None) -> Expected:
-        """What was predicted of each of `[B, T]` observed states, as `[B * T]` rows."""
-        length = deter.shape[1]
-
-        def previous(x: tf.Tensor) -> tf.Tensor:
-            windows = tf.reshape(x, [-1, length, x.shape[1]])
-            return tf.reshape(tf.pad(windows[:, :-1], [[0, 0], [1, 0], [0, 0]]), x.shape)
-
-        memory, points, _ = self._unpack(tf.reshape(deter, [-1, deter.shape[2]]))
-        if not (self.tracks and marks):
-            return Expected(*self._predict(memory, points), None)
-        before = previous(points)
-        error = self.tracks.error(before, memory, marks, marks.gain * previous(marks.gain))
-        return Expected(*self._predict(memory, before), error)
-
-    def observe(
-        self,
-        evidence: tf.Tensor,
-        action: tf.Tensor,
-        noise: tf.Tensor,
-        unroll: bool = False,
-        state: State | None = None,
-    ) -> tuple[State, Gaussian]:
-        """Filters `[B, T, ...]` sequences into posteriors, from `state` or else the empty one."""
-        state = state or self.initial(action.shape[0] or tf.shape(action)[0])
-        inputs = (action, evidence, noise)
-        if unroll and action.shape[1] <= _LONGEST_UNROLL:
-            steps = []
-            for step in zip(*(tf.unstack(x, axis=1) for x in inputs), strict=True):
-                steps.append(self.observe_step(state, *step))
-                state = steps[-1][0]
-            return tf.nest.map_structure(lambda *parts: tf.stack(parts, 1), *steps)
-        outputs = tf.scan(
-            lambda last, step: self.observe_step(last[0], *step),
-            tf.nest.map_structure(_swap, inputs),
-            (state, Gaussian(state.stoch, state.stoch)),
-        )
-        return tf.nest.map_structure(_swap, outputs)
-
-    def imagine(self, state: State, action: tf.Tensor) -> State:
-        """Follows the prior's mean from `[B, ...]` states through `[B, T, A]` actions."""
-        return tf.nest.map_structure(_swap, tf.scan(self.imagine_step, _swap(action), state))
+    def posterior(self, memory: tf.Tensor, embedding: tf.Tensor) -> Gaussian:
+        return gaussian(self.posterior_out(tf.nn.relu(self.posterior_hidden(memory) + embedding)))
 
 
-def _swap(x: tf.Tensor) -> tf.Tensor:
-    return tf.transpose(x, [1, 0, 2])
+class Parts(NamedTuple):
+    """Of a `DirectRSSM`'s states."""
+
+    memory: tf.Tensor
+    code: tf.Tensor  # Of the last observation, as seen or as predicted.
+    change: tf.Tensor  # In the code, since the observation before. It is 0 at a reset.
+    nearness: tf.Tensor  # Of the landmarks in the code.
+    stoch: tf.Tensor
+
+
+class DirectRSSM(tf.Module):
+    """An RSSM whose state also holds the observation's code, which a step moves and never redraws.
+
+    So what is at rest stays where it was at no cost, and nothing is lost in the latent's noise. The
+    posterior does not read the memory, as in STORM (Zhang et al., 2023), so only the GRU recurs.
+    """
+
+    def __init__(
+        self, maker: Maker, model: ModelSettings, actions: int, code: int, pairs: int
+    ) -> None:
+        super().__init__()
+        deter, stoch, hidden = model.deter_size, model.stoch_size, model.hidden_size
+        self.sizes = (deter, code, code, pairs, stoch)
+        self.input = Dense(maker, stoch + actions + 2 * code, hidden, "rssm/input", silu, gain=1.4)
+        self.cell = MinimalGRU(maker, hidden, deter)
+        self.prior_hidden = Dense(maker, hidden + deter, hidden, "rssm/prior_hidden", silu, 1.4)
+        self.prior_out = Dense(maker, hidden, code + 2 * stoch, "rssm/prior_out", gain=0.05)
+        self.embed = Dense(maker, code, hidden, "rssm/embed")
+        self.posterior_out = Dense(maker, hidden, 2 * stoch, "rssm/posterior_out", gain=0.3)
+
+    def split(self, state: tf.Tensor) -> Parts:
+        return Parts(*tf.split(state, self.sizes, -1))
+
+    def drive(self, before: Parts, action: tf.Tensor) -> tf.Tensor:
+        """The GRU's input, which does not depend on its memory."""
+        moving = constants.CHANGE_GAIN * before.change
+        return self.input(tf.concat([before.stoch, action, before.code, moving], -1))
+
+    def predict(self, drive: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, Gaussian]:
+        """The code's change and the prior, from a step's input and the memory after it."""
+        x = self.prior_out(self.prior_hidden(tf.concat([drive, memory], -1)))
+        change, prior = tf.split(x, [self.sizes[1], -1], -1)
+        return change, gaussian(prior)
+
+    def posterior(self, embedding: tf.Tensor) -> Gaussian:
+        return gaussian(self.posterior_out(tf.nn.relu(embedding)))

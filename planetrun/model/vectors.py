@@ -1,4 +1,4 @@
-"""The encoder and decoder for vector observations, which are joined into one."""
+"""Vector observations, which are joined into one."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -30,21 +30,15 @@ def least_scales(low: np.ndarray, high: np.ndarray, scale: np.ndarray) -> np.nda
     return np.where((scale > 0) | (usual > 0), usual, whole) / _WIDEST
 
 
-class VectorCodec(tf.Module):
+class Standardiser(tf.Module):
     """Standardises vectors, then squashes them, since later data can go far beyond the first."""
 
-    def __init__(
-        self, maker: Maker, specs: Mapping[str, ObservationSpec], hidden: int, features: int
-    ) -> None:
+    def __init__(self, specs: Mapping[str, ObservationSpec]) -> None:
         super().__init__()
         self._specs = tuple(specs.items())
         size = sum(spec.size for spec in specs.values())
         self.mean = tf.Variable(np.zeros(size, "f"), trainable=False, name="vectors/mean")
         self.scale = tf.Variable(np.ones(size, "f"), trainable=False, name="vectors/scale")
-        self.first = Dense(maker, size, hidden, "vectors/first", tf.nn.elu)
-        self.code = maker.hidden(hidden, hidden, "vectors/code")
-        self.code_size = hidden
-        self.decode = MLP(maker, features, hidden, size, "vectors/decoder")
 
     def fit(self, sample: Mapping[str, np.ndarray]) -> None:
         means, scales = [], []
@@ -82,6 +76,19 @@ class VectorCodec(tf.Module):
             key: tf.reshape(part, [-1, *spec.shape])
             for (key, spec), part in zip(self._specs, parts, strict=True)
         }
+
+
+class VectorCodec(Standardiser):
+    """With an encoder and a decoder, for a model that does not hold the vectors themselves."""
+
+    def __init__(
+        self, maker: Maker, specs: Mapping[str, ObservationSpec], hidden: int, features: int
+    ) -> None:
+        super().__init__(specs)
+        size = self.mean.shape[0]
+        self.first = Dense(maker, size, hidden, "vectors/first", tf.nn.elu)
+        self.code = maker.hidden(hidden, hidden, "vectors/code")
+        self.decode = MLP(maker, features, hidden, size, "vectors/decoder")
 
     def encode(self, x: tf.Tensor) -> tf.Tensor:
         return self.code(self.first(x))

@@ -1,67 +1,40 @@
-"""The world model: codecs, the RSSM, and the head for reward and termination."""
+"""What every world model does. `direct` is the default one, and `published` is PlaNet's."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
-from planetrun.model import custom, tracks
-from planetrun.model.convolutions import ConvCodec
-from planetrun.model.frames import PatchCodec
-from planetrun.model.landmarks import Landmarks, Marks
+from planetrun.model import constants, custom
 from planetrun.model.layers import MLP, Maker
-from planetrun.model.patches import Patches
-from planetrun.model.rssm import RSSM
-from planetrun.model.vectors import VectorCodec
+from planetrun.model.objectives import ModelLoss, Term, Weights
+from planetrun.model.vectors import Standardiser
 from planetrun.specs import Spec
 
-# Makes an untrained model expect episodes to go on.
-_TERMINAL_BIAS = -5.0
-
-
-class Percept(NamedTuple):
-    embedding: tf.Tensor  # `[N, E]`
-    marks: Marks | None
-    evidence: tf.Tensor  # Both, for the RSSM.
+Tensors = Mapping[str, tf.Tensor]
 
 
 class WorldModel(tf.Module):
-    """Its methods take `[N, ...]` rows. Rewards are in units of `reward_scale`."""
+    """A state is `[F]`, and zero before an episode. Rewards are in units of `reward_scale`.
 
-    def __init__(self, maker: Maker, spec: Spec, settings: Settings) -> None:
+    Attributes:
+        features: F.
+        gains: `[F]`, by which the policy and Q multiply a state.
+        novel_size: Of what `novel` gives.
+    """
+
+    cameras: list[Any]
+    vectors: Standardiser | None
+    gains: np.ndarray
+    novel_size: int
+
+    def __init__(self, maker: Maker, spec: Spec, settings: Settings, features: int) -> None:
         super().__init__()
-        model = settings.model
+        self._spec, self._settings, self.features = spec, settings, features
         self._keys = tuple(spec.keys("image"))
-        tracked = tracks.size(len(self._keys), model.landmarks)
-        features = self.features = model.deter_size + tracked + model.stoch_size
-        codec = ConvCodec if model.decoder == "conv" else PatchCodec
-        self.cameras = [
-            codec(maker, spec.observations[key], model, features, f"camera{number}")
-            for number, key in enumerate(self._keys)
-        ]
-        vectors = {key: spec.observations[key] for key in spec.keys("vector")}
-        self.vectors = VectorCodec(maker, vectors, model.hidden_size, features) if vectors else None
-        # The user's own, in place of the cameras'.
-        self.encoders = [
-            custom.encoder(model.encoder, spec.observations[key], maker.rng)
-            for key in (self._keys if ":" in model.encoder else ())
-        ]
-        self._needs_still = model.encoder == "keypoints"
-        sizes = [encoder.size for encoder in self.encoders]
-        sizes += [codec.code_size for codec in self.codecs[len(sizes) :]]
-        self.landmarks = None
-        if model.landmarks and self.cameras:
-            layouts = [
-                x if isinstance(x, Patches) else Patches(spec.observations[key], f"layout{number}")
-                for number, (key, x) in enumerate(zip(self._keys, self.cameras, strict=True))
-            ]
-            shapes = model.landmarks, model.hidden_size, spec.action.size
-            self.landmarks = Landmarks(maker, layouts, *shapes)
-            sizes.append(self.landmarks.code_size)
-        self.rssm = RSSM(maker, model, spec.action.size, sum(sizes), len(self._keys))
-        self.head = MLP(maker, features, model.hidden_size, 2, "outcome", gain=0.0)
+        self.head = MLP(maker, features, settings.model.hidden_size, 2, "outcome", gain=0.0)
         self.reward_scale = tf.Variable(1.0, trainable=False, name="reward_scale")
         self.extra_loss = (
             custom.loss(settings, spec, features, maker.rng.spawn(1)[0])
@@ -69,100 +42,110 @@ class WorldModel(tf.Module):
             else None
         )
 
-    @property
-    def codecs(self) -> list[PatchCodec | ConvCodec | VectorCodec]:
-        """One for each camera, then one for all vectors."""
-        return [*self.cameras, *([self.vectors] if self.vectors else [])]
+    def evidence(self, observation: Tensors) -> tf.Tensor:
+        """All that `observe_step` needs of `[N, ...]` stored rows, as `[N, E]`."""
+        raise NotImplementedError
+
+    def observe_step(self, state: tf.Tensor, action: tf.Tensor, evidence: tf.Tensor) -> tf.Tensor:
+        """The posterior's mean, after `[N, A]` actions."""
+        raise NotImplementedError
+
+    def imagine_step(
+        self, state: tf.Tensor, action: tf.Tensor, noise: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """The prior's mean or, with `[N, stoch_size]` noise, a sample."""
+        raise NotImplementedError
+
+    def decode(self, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Predicts observations, as float32 in the stored units."""
+        raise NotImplementedError
+
+    def loss(self, batch: Mapping[str, Any], weights: Weights, unroll: bool = False) -> ModelLoss:
+        raise NotImplementedError
+
+    def code(self, observation: Tensors) -> tf.Tensor:
+        """What goals are compared in: `[N, W]` numbers that describe stored rows."""
+        raise NotImplementedError
+
+    def code_of(self, state: tf.Tensor) -> tf.Tensor:
+        """The same, as `[N, F]` states have it."""
+        raise NotImplementedError
+
+    def columns(self, keys: Collection[str]) -> np.ndarray:
+        """`[W]`, true where a code describes one of these keys."""
+        sizes = {key: self._spec.observations[key].size for key in self._spec.keys("vector")}
+        return np.repeat(np.array([key in keys for key in sizes], bool), list(sizes.values()))
+
+    def novel(self, state: tf.Tensor) -> tf.Tensor:
+        """The part of `[N, F]` states that their last observation added."""
+        raise NotImplementedError
 
     def fit(self, sample: Mapping[str, np.ndarray]) -> None:
         """Sets the normalisation from some stored observations, once, before training."""
         for key, camera in zip(self._keys, self.cameras, strict=True):
             camera.fit(sample[key])
-        if self.landmarks:
-            self.rssm.fit(self.landmarks.fit([sample[key] for key in self._keys]))
         if self.vectors:
             self.vectors.fit(sample)
 
-    def review(
-        self, batches: Iterable[Mapping[str, Any]], agree: Callable[[list[bool]], Sequence[bool]]
-    ) -> None:
-        """Mutes the tracks that actions do not steer, once the landmarks have locked on.
+    def observe(self, state: tf.Tensor, observation: Tensors, action: tf.Tensor) -> tf.Tensor:
+        """From `[B, F]`, filters `[B, T, ...]` rows and the actions that led to them."""
+        evidence = self.evidence({key: flat(x) for key, x in observation.items()})
+        evidence = tf.reshape(evidence, [*tf.unstack(tf.shape(action)[:2]), evidence.shape[1]])
+        return recur(self.observe_step, state, (action, evidence))
 
-        Args:
-            agree: Gives every worker the same verdicts.
-        """
-        if not self.landmarks or all(self.landmarks.still):
-            return
-        steps, actions = [], []
-        for batch in batches:
-            frames = [np.concatenate(batch["observation"][key]) for key in self._keys]
-            points = self.landmarks.find(self.landmarks.prepare(frames)).points.numpy()
-            moved = np.diff(points.reshape(*batch["acted"].shape, *points.shape[1:]), axis=1)
-            real = batch["acted"][:, 1:] > 0
-            steps.append(moved[real])
-            actions.append(batch["action"][:, 1:][real])
-        unsteered = self.landmarks.unsteered(np.concatenate(steps), np.concatenate(actions))
-        self.rssm.fit(self.landmarks.mute(agree(unsteered)))
+    def imagine(self, state: tf.Tensor, action: tf.Tensor, unroll: bool = False) -> tf.Tensor:
+        """The states `[B, T, F]` that `[B, T, A]` actions lead to, from `[B, F]`."""
+        return recur(self.imagine_step, state, (action,), unroll)
 
-    def prepare(
-        self, observation: Mapping[str, tf.Tensor], seeds: tf.Tensor | None = None, shift: int = 0
-    ) -> list[tf.Tensor]:
-        """Normalises stored observations into an `[N, D]` input and target for each codec.
-
-        Args:
-            seeds: `[B, 2]` for the shift, or for the pixel noise of the published model, where
-                the rows are B sequences of one length.
-            shift: The most pixels by which each sequence moves, so that it cannot be memorised.
-        """
-        inputs = []
-        for key, camera in zip(self._keys, self.cameras, strict=True):
-            frames = observation[key]
-            if seeds is not None and isinstance(camera, ConvCodec):
-                shape = [frames.shape[0] // seeds.shape[0], 64, 64, frames.shape[3]]
-                dither = [tf.random.stateless_uniform(shape, seed) for seed in tf.unstack(seeds)]
-                inputs.append(camera.prepare(frames, tf.concat(dither, 0)))
-            elif seeds is not None and shift and not self.encoders:
-                offsets = seeds % (2 * shift + 1) - shift
-                inputs.append(camera.prepare_shifted(frames, offsets))
-            else:
-                inputs.append(camera.prepare(frames))
-        return inputs + ([self.vectors.prepare(observation)] if self.vectors else [])
-
-    def see(self, observation: Mapping[str, tf.Tensor]) -> Percept:
-        return self.perceive(observation, self.prepare(observation))
-
-    def perceive(self, observation: Mapping[str, tf.Tensor], inputs: list[tf.Tensor]) -> Percept:
-        """Encodes stored observations, given what `prepare` made of them."""
-        codes = [
-            encoder(custom.encoder_input(observation[key]))
-            for key, encoder in zip(self._keys, self.encoders, strict=False)
-        ]
-        rest = list(zip(self.codecs, inputs, strict=True))[len(codes) :]
-        codes += [codec.encode(x) for codec, x in rest]
-        marks = None
-        if self.landmarks:
-            patches = inputs[: len(self.cameras)]
-            if isinstance(self.cameras[0], ConvCodec):
-                patches = self.landmarks.prepare([observation[key] for key in self._keys])
-            marks = self.landmarks.find(patches)
-            # Keypoints weigh every pixel that differs from the background, so need a still one.
-            for number, still in enumerate(self.landmarks.still if self._needs_still else ()):
-                codes[number] *= still
-            codes.append(self.landmarks.encode(marks))
-        embedding = self.rssm.embed(tf.concat(codes, -1))
-        return Percept(embedding, marks, self.rssm.evidence(embedding, marks))
-
-    def decode(self, features: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Predicts observations, as float32 in the stored units."""
-        observation = {
-            key: camera.restore(camera.decode(features))
-            for key, camera in zip(self._keys, self.cameras, strict=True)
-        }
-        if self.vectors:
-            observation |= self.vectors.restore(self.vectors.decode(features))
-        return observation
-
-    def outcome(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The reward `[N]` for entering each state, and the logit `[N]` of its being terminal."""
-        reward, terminal = tf.unstack(self.head(features), 2, axis=-1)
-        return reward, terminal + _TERMINAL_BIAS
+        reward, terminal = tf.unstack(self.head(state), 2, axis=-1)
+        return reward, terminal + constants.TERMINAL_BIAS
+
+    def _outcome_errors(
+        self, states: tf.Tensor, reward: tf.Tensor, terminal: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The losses `[B, T]` of the rewards and the endings of `[B, T, F]` states."""
+        paid, ended = (tf.reshape(x, reward.shape) for x in self.outcome(flat(states)))
+        ending = tf.nn.sigmoid_cross_entropy_with_logits(terminal, ended)
+        return 0.5 * tf.square(paid - reward / self.reward_scale), ending
+
+    def _shared_terms(
+        self, batch: Mapping[str, Any], weights: Weights, states: tf.Tensor, embedding: tf.Tensor
+    ) -> dict[str, Term]:
+        scales = self._settings.loss
+        reward, ending = self._outcome_errors(states, batch["reward"], batch["terminal"])
+        terms = {"loss/termination": Term(ending, weights.rows, scales.termination)}
+        if self._spec.reward:
+            terms["loss/reward"] = Term(reward, weights.acted, scales.reward)
+        if self.extra_loss:
+            shown = {k: batch[k] for k in ("observation", "action", "reward", "terminal", "mask")}
+            error = self.extra_loss(shown | {"features": states, "embedding": embedding})
+            terms["loss/extra"] = Term(error, weights.rows, 1.0)
+        return terms
+
+
+# Unrolling runs faster than a symbolic loop, but takes about 0.1 s a step to trace.
+_LONGEST_UNROLL = 20
+
+
+def recur(
+    step: Callable[..., Any], first: Any, inputs: tuple[tf.Tensor, ...], unroll: bool = False
+) -> Any:
+    """Carries `first` through `step(carried, *row)` for `[B, T, ...]` inputs, to `[B, T, ...]`."""
+    if unroll and inputs[0].shape[1] <= _LONGEST_UNROLL:
+        steps = [first]
+        for row in zip(*(tf.unstack(x, axis=1) for x in inputs), strict=True):
+            steps.append(step(steps[-1], *row))
+        return tf.nest.map_structure(lambda *parts: tf.stack(parts, 1), *steps[1:])
+    outputs = tf.scan(lambda last, row: step(last, *row), tuple(map(_swap, inputs)), first)
+    return tf.nest.map_structure(_swap, outputs)
+
+
+def flat(x: tf.Tensor) -> tf.Tensor:
+    """From `[B, T, ...]` to `[B * T, ...]`."""
+    return tf.reshape(x, [-1, *x.shape[2:]])
+
+
+def _swap(x: tf.Tensor) -> tf.Tensor:
+    return tf.transpose(x, [1, 0, 2])

@@ -1,16 +1,20 @@
-"""The policy and the twin Q functions, on the world model's features."""
+"""The policy and the Q function, which read the world model's state, and so its observation."""
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from planetrun.actions import ActionSpec
 from planetrun.config.settings import CriticSettings
-from planetrun.model.layers import MLP, Maker, one_hot_argmax
+from planetrun.model.layers import Maker, Residual, one_hot_argmax
 
 _LOG_STD_RANGE = (-5.0, 2.0)
-_FIRST_LOG_TEMPERATURE = -3.0
+_FIRST_LOG_TEMPERATURE = -4.0
+_ACTOR_BLOCKS, _Q_BLOCKS = 1, 2
+# In rewards. Values reach 50 or 100, and the last layer would be slow to grow that far.
+_VALUE_UNIT = 10.0
 
 
 class Choice(NamedTuple):
@@ -21,6 +25,7 @@ class Choice(NamedTuple):
     # What to give Q for its expected value: the sample, or all probabilities if discrete.
     expected: tf.Tensor
     entropy: tf.Tensor  # `[N]`, exact if discrete and otherwise estimated from the sample.
+    spread: tf.Tensor | float = 0.0  # `[N, A]`, about the standard deviation of continuous samples.
 
 
 def tanh_gaussian(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> Choice:
@@ -29,59 +34,75 @@ def tanh_gaussian(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> Choi
     log_slope = 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
     nll = 0.5 * (tf.square(noise) + math.log(2 * math.pi)) + log_std + log_slope
     action = tf.tanh(x)
-    return Choice(action, tf.tanh(mean), action, tf.reduce_sum(nll, -1))
+    spread = (tf.tanh(mean + tf.exp(log_std)) - tf.tanh(mean - tf.exp(log_std))) / 2
+    return Choice(action, tf.tanh(mean), action, tf.reduce_sum(nll, -1), spread)
+
+
+def uniform(noise: tf.Tensor) -> tf.Tensor:
+    """From standard normal noise to uniform noise, strictly between 0 and 1."""
+    return tf.clip_by_value(0.5 * tf.math.erfc(-noise / math.sqrt(2)), 1e-6, 1 - 1e-6)
 
 
 def categorical(logits: tf.Tensor, classes: list[int], noise: tf.Tensor) -> Choice:
     log_p = tf.concat([tf.nn.log_softmax(p) for p in tf.split(logits, classes, -1)], -1)
-    uniform = tf.clip_by_value(0.5 * tf.math.erfc(-noise / math.sqrt(2)), 1e-6, 1 - 1e-6)
-    action = one_hot_argmax(log_p - tf.math.log(-tf.math.log(uniform)), classes)
+    action = one_hot_argmax(log_p - tf.math.log(-tf.math.log(uniform(noise))), classes)
     p = tf.exp(log_p)
     return Choice(action, one_hot_argmax(log_p, classes), p, -tf.reduce_sum(p * log_p, -1))
 
 
+def choice(spec: ActionSpec, outputs: tf.Tensor, noise: tf.Tensor) -> Choice:
+    """From a network's outputs. `noise` is standard normal, and broadcasts to `[N, A]`."""
+    if spec.discrete:
+        return categorical(outputs, spec.classes, noise)
+    mean, x = tf.split(outputs, 2, -1)
+    low, high = _LOG_STD_RANGE
+    return tanh_gaussian(mean, low + (high - low) * tf.sigmoid(2 * x + 1), noise)
+
+
 class Policy(tf.Module):
+    """It multiplies states by `gains`, as Q does."""
+
     def __init__(
-        self, maker: Maker, spec: ActionSpec, features: int, critic: CriticSettings
+        self, maker: Maker, spec: ActionSpec, gains: np.ndarray, critic: CriticSettings
     ) -> None:
         super().__init__()
-        self._spec, self.discrete = spec, spec.discrete
+        self._spec, self._gains = spec, gains
         outputs = spec.size if spec.discrete else 2 * spec.size
-        self.net = MLP(maker, features, critic.hidden_size, outputs, "actor", gain=0.1)
+        self.net = Residual(maker, len(gains), critic.hidden_size, _ACTOR_BLOCKS, outputs, "actor")
         self.log_temperature = tf.Variable(_FIRST_LOG_TEMPERATURE, name="actor/log_temperature")
         if spec.discrete:
             self.target_entropy = critic.target_entropy_share * sum(map(math.log, spec.classes))
         else:
             self.target_entropy = critic.target_entropy * spec.size
 
-    def __call__(self, features: tf.Tensor, noise: tf.Tensor) -> Choice:
-        """`noise` is standard normal, and broadcasts to `[N, A]`."""
-        if self._spec.discrete:
-            return categorical(self.net(features), self._spec.classes, noise)
-        mean, x = tf.split(self.net(features), 2, -1)
-        low, high = _LOG_STD_RANGE
-        return tanh_gaussian(mean, low + (high - low) * tf.sigmoid(2 * x + 1), noise)
+    def __call__(self, state: tf.Tensor, noise: tf.Tensor) -> Choice:
+        return choice(self._spec, self.net(state * self._gains), noise)
 
 
-class TwinQ(tf.Module):
-    """Two estimates of an action's value.
+class Q(tf.Module):
+    """An action's value, and a prediction of what it does, which only serves to train the features.
 
     A discrete action's value is linear in its one-hot vector, so probabilities in its place give
     the exact expectation.
     """
 
     def __init__(
-        self, maker: Maker, spec: ActionSpec, features: int, hidden: int, name: str
+        self, maker: Maker, spec: ActionSpec, gains: np.ndarray, width: int, effects: int, name: str
     ) -> None:
         super().__init__()
-        self._discrete = spec.discrete
-        inputs, outputs = (features, 1 + spec.size) if spec.discrete else (features + spec.size, 1)
-        self.nets = [MLP(maker, inputs, hidden, outputs, f"{name}{i}", gain=0.0) for i in (0, 1)]
+        self._discrete, self._gains = spec.discrete, gains
+        inputs, self._values = (0, 1 + spec.size) if spec.discrete else (spec.size, 1)
+        outputs = self._values + effects
+        self.net = Residual(maker, len(gains) + inputs, width, _Q_BLOCKS, outputs, name)
 
-    def __call__(self, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Returns `[2, N]`."""
+    def __call__(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return self.with_effects(state, action)[0]
+
+    def with_effects(self, state: tf.Tensor, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """`[N]` and `[N, effects]`."""
+        x = state * self._gains
+        x = self.net(x if self._discrete else tf.concat([x, action], -1))
+        values, effects = tf.split(x, [self._values, -1], -1)
         if self._discrete:
-            action = tf.pad(action, [[0, 0], [1, 0]], constant_values=1.0)
-            return tf.stack([tf.reduce_sum(net(features) * action, -1) for net in self.nets])
-        x = tf.concat([features, action], -1)
-        return tf.reshape(tf.stack([net(x) for net in self.nets]), [2, -1])
+            values *= tf.pad(action, [[0, 0], [1, 0]], constant_values=1.0)
+        return _VALUE_UNIT * tf.reduce_sum(values, -1), effects

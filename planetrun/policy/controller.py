@@ -1,6 +1,7 @@
 """One decision: update the belief, then plan or ask the policy."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,20 +11,40 @@ from planetrun.config import footprint
 from planetrun.config.settings import Settings
 from planetrun.model import ensemble, losses
 from planetrun.model.layers import one_hot_argmax
-from planetrun.model.rssm import State
 from planetrun.policy import planner
+from planetrun.policy.actor_critic import Choice
 from planetrun.policy.networks import Networks
 from planetrun.specs import Spec
 
 # Imagined steps in one iteration, from which XLA's fusion repays its compiling, even on a CPU.
 _FEWEST_TO_COMPILE = 4000
+# Added to the policy's spread, which is nothing at a bound, so that a search can leave one.
+_LEAST_SPREAD = 0.15
+
+
+class Noise(NamedTuple):
+    """Of one decision. The arrays are standard normal."""
+
+    seed: tf.Tensor  # `[2]`, for the user's own planner.
+    search: tf.Tensor  # As `planner.noise` gives it.
+    proposals: tf.Tensor  # `[horizon, policy_candidates, A]`
+    latents: tf.Tensor  # `[horizon, N, stoch_size]`, which more than N candidates share.
+
+
+class Search(NamedTuple):
+    """What `planner.plan` takes of these names."""
+
+    score: planner.Score
+    start: tf.Tensor
+    proposals: tf.Tensor | None
+    reach: tf.Tensor | np.ndarray
 
 
 class Controller:
-    """Follows `agent.interface.Policy`. Its noise is the decision's number, which seeds its draws.
+    """Follows `agent.interface.Policy`.
 
     Args:
-        score: Replaces the predicted return. It maps features and candidates, and is not traced.
+        score: Replaces the predicted return. It maps states and candidates, and is not traced.
     """
 
     def __init__(
@@ -33,150 +54,171 @@ class Controller:
         spec: Spec,
         score: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None,
     ) -> None:
-        self._networks, self._settings, self._spec = networks, settings, spec
+        self._networks, self._world = networks, networks.world
+        self._settings, self._spec = settings, spec
         self._proposing = networks.has_critic and score is None
         self._custom = networks.planners.get(settings.planner.method)
         footprint.check_planning(settings, spec)
         self._score: Callable[..., tf.Tensor] = self.predicted_return
         steps = settings.planner.candidates * settings.planner.horizon
         if score:
-            self._score = lambda state, actions, _: score(state.features, actions)
+            self._score = lambda state, actions, _: score(state, actions)
         elif spec.reward and steps >= _FEWEST_TO_COMPILE:
             self._score = tf.function(self.predicted_return, autograph=False, jit_compile=True)
 
     def initial_state(self, envs: int) -> dict[str, tf.Tensor]:
         return {
-            "belief": tf.zeros([envs, self._networks.world.features]),
+            "belief": tf.zeros([envs, self._world.features]),
             "plan": tf.zeros([envs, self._settings.planner.horizon, self._spec.action.size]),
+            "spread": tf.zeros([envs, self._spec.action.size]),
         }
 
-    def noise(self, time: tf.Tensor) -> tf.Tensor:
-        return time
+    def noise(self, time: tf.Tensor) -> Noise:
+        search, size = self._settings.planner, self._spec.action.size
+        seed, normal = tf.stack([time, 0]), tf.random.stateless_normal
+        proposals = normal([search.horizon, search.policy_candidates, size], tf.stack([time, 1]))
+        shape = [search.candidates + search.policy_candidates, self._settings.model.stoch_size]
+        latents = [normal(shape, tf.stack([ahead, 2 + time])) for ahead in range(search.horizon)]
+        return Noise(seed, planner.noise(search, size, seed), proposals, tf.stack(latents))
 
     def act(
         self,
         observation: Mapping[str, tf.Tensor],
         state: Mapping[str, tf.Tensor],
-        noise: tf.Tensor,
+        noise: Noise,
         goal: Mapping[str, tf.Tensor],
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         belief = self.believe(observation, state)
-        if self._settings.planner.method == "policy" and self._proposing:
-            return self._mode(belief.features), {"belief": belief.features}
         own, plan = self.proposals(belief, state, noise)
-        return own[:, 0], {"belief": belief.features, "plan": plan}
+        spread = self._spread(belief) if self._proposing else state["spread"]
+        return own[:, 0], {"belief": belief, "plan": plan, "spread": spread}
 
     def believe(
         self, observation: Mapping[str, tf.Tensor], state: Mapping[str, tf.Tensor]
-    ) -> State:
-        world = self._networks.world
-        before, evidence = world.rssm.split(state["belief"]), world.see(observation).evidence
-        return world.rssm.observe_step(before, state["action"], evidence)[0]
+    ) -> tf.Tensor:
+        evidence = self._world.evidence(observation)
+        return self._world.observe_step(state["belief"], state["action"], evidence)
 
     def proposals(
-        self, belief: State, state: Mapping[str, tf.Tensor], time: tf.Tensor
+        self, belief: tf.Tensor, state: Mapping[str, tf.Tensor], noise: Noise
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """The first actions `[envs, P, A]` of the plan and of the actor, and that plan."""
+        """The first actions `[envs, P, A]` of the plan and of the policy, and that plan."""
         settings = self._settings.planner
-        own = [self._mode(belief.features)] if self._proposing else []
+        own = [self._mode(belief)] if self._proposing else []
         if settings.method == "policy" and own:
             return own[0][:, None], state["plan"]
         start = first_guess(self._spec.action, state, settings.warm_start)
-        plan = self.plan(belief, start, time).mean
+        plan = self.plan(belief, start, noise).mean
         return tf.stack([self._legalise(plan[:, 0]), *own], 1), plan
 
-    def candidates(self, belief: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        world = self._networks.world
+    def candidates(self, belief: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor]:
         start = first_guess(self._spec.action, self.initial_state(len(belief)), warm=False)
-        plan = self.plan(world.rssm.split(belief), start, noise)
-        return plan.elites, plan.scores * world.reward_scale
+        elites = self.plan(belief, start, noise).elites
+        returns = self._score(belief, elites, noise.latents)
+        returns, order = tf.math.top_k(returns, elites.shape[1])
+        return tf.gather(elites, order, batch_dims=1), returns * self._world.reward_scale
 
     def value_of_firsts(
         self,
-        state: State,
+        state: tf.Tensor,
         firsts: tf.Tensor,
         plan: tf.Tensor,
         uncertainty_weight: tf.Tensor,
-        time: tf.Tensor,
+        noise: Noise,
     ) -> tf.Tensor:
         """The predicted returns `[envs, N]` of first actions, less the ensemble's disagreement."""
-        networks = self._networks
         count, size = firsts.shape[1:]
         start = reached = repeat(state, count)
         actions = [tf.reshape(firsts, [-1, size])]
         # All go on alike, so that their scores differ by the first action alone.
         for later in tf.unstack(self._legalise(plan), axis=1)[1:]:
             if self._proposing:
-                reached = networks.world.rssm.imagine_step(reached, actions[-1])
-                actions.append(self._mode(reached.features))
+                reached = self._world.imagine_step(reached, actions[-1])
+                actions.append(self._mode(reached))
             else:
                 actions.append(tf.repeat(later, count, 0))
         plans = tf.reshape(tf.stack(actions, 1), [-1, count, len(actions), size])
-        scores = self.predicted_return(state, plans, time)
-        if networks.ensemble:
-            cost = ensemble.bonus(networks.ensemble, start.features, actions[0], uncertainty_weight)
+        scores = self.predicted_return(state, plans, noise.latents)
+        if self._networks.ensemble:
+            cost = ensemble.bonus(self._networks.ensemble, start, actions[0], uncertainty_weight)
             scores -= tf.reshape(cost, [-1, count])
         return scores
 
-    def plan(self, state: State, start: tf.Tensor, time: tf.Tensor | int) -> planner.Plan:
-        settings, seed = self._settings.planner, tf.stack([time, 0])
-
+    def plan(self, state: tf.Tensor, start: tf.Tensor, noise: Noise) -> planner.Plan:
         def score(actions: tf.Tensor) -> tf.Tensor:
-            return self._score(state, actions, time)
+            return self._score(state, actions, noise.latents)
 
         if self._custom:
-            plan = self._custom(lambda actions: score(self._legalise(actions)), start, seed)
+            plan = self._custom(lambda actions: score(self._legalise(actions)), start, noise.seed)
             chosen = self._legalise(tf.ensure_shape(plan, start.shape))[:, None]
             return planner.Plan(plan, tf.zeros_like(plan), chosen, score(chosen))
-        proposals = None
-        if self._proposing and settings.policy_candidates:
-            proposals = self._propose(state, tf.stack([time, 1]))
-        reach = search_space(self._spec.action)[1]
-        return planner.plan(score, self._legalise, start, seed, settings, proposals, reach)
+        search = Search(score, start, None, search_space(self._spec.action)[1])
+        if self._proposing:
+            search = self._guided(search, state, noise)
+        rest = noise.search, self._settings.planner, search.proposals, search.reach
+        return planner.plan(search.score, self._legalise, search.start, *rest)
 
     def predicted_return(
-        self, state: State, actions: tf.Tensor, time: tf.Tensor | int = 0
+        self, state: tf.Tensor, actions: tf.Tensor, latents: tf.Tensor
     ) -> tf.Tensor:
         """Imagined rewards up to the end of the episode, and Q for what follows the horizon."""
-        networks = self._networks
         count, horizon, size = actions.shape[1:]
-        state, features = repeat(state, count), []
+        states = [repeat(state, count)]
         for ahead, action in enumerate(
             tf.unstack(tf.reshape(actions, [-1, horizon, size]), axis=1)
         ):
             noise = None
             if self._settings.planner.sample_latents:
-                seed = tf.stack([ahead, 2 + time])
-                noise = tf.random.stateless_normal([count, state.stoch.shape[1]], seed)
+                noise = tf.gather(latents[ahead], np.arange(count) % latents.shape[1])
                 noise = tf.tile(noise, [tf.shape(actions)[0], 1])
-            state = networks.world.rssm.imagine_step(state, action, noise)
-            features.append(state.features)
-        outcome = networks.world.outcome(tf.concat(features, 0))
+            states.append(self._world.imagine_step(states[-1], action, noise))
+        outcome = self._world.outcome(tf.concat(states[1:], 0))
         reward, terminal = (tf.reshape(x, [horizon, -1]) for x in outcome)
         if self._settings.explore.reward_free:  # Q alone then speaks, for what is new.
             reward = tf.zeros_like(reward)
         discount, value = 1.0, 0.0
-        if networks.has_critic:
+        if self._networks.has_critic:
             discount = self._settings.discount
-            value = tf.reduce_mean(networks.q(features[-1], self._mode(features[-1])), 0)
+            value = self._networks.q(states[-1], self._mode(states[-1]))
         total = losses.discounted_sum(reward, discount * tf.sigmoid(-terminal), value)
         return tf.reshape(total, [-1, count])
 
-    def _mode(self, features: tf.Tensor) -> tf.Tensor:
-        return self._kept(self._networks.actor(features, tf.zeros([self._spec.action.size])).mode)
+    def _guided(self, search: Search, state: tf.Tensor, noise: Noise) -> Search:
+        """A search around the policy's own plan, as wide as the policy is unsure.
 
-    def _propose(self, state: State, seed: tf.Tensor) -> tf.Tensor:
-        """Follows the policy through the model, giving `[envs, P, horizon, A]`."""
-        settings, size = self._settings.planner, self._spec.action.size
-        count, envs = settings.policy_candidates, tf.shape(state.deter)[0]
-        noise = tf.tile(
-            tf.random.stateless_normal([settings.horizon, count, size], seed), [1, envs, 1]
-        )
-        state, actions = repeat(state, count), []
-        for step in tf.unstack(noise, settings.horizon):
-            actions.append(self._kept(self._networks.actor(state.features, step).action))
-            state = self._networks.world.rssm.imagine_step(state, actions[-1])
-        return tf.reshape(tf.stack(actions, 1), [-1, count, settings.horizon, size])
+        A plan pays for how unlikely the policy finds it, at the policy's own price for a nat. So
+        the policy's plan wins unless the model shows a clear gain.
+        """
+        proposals = self._propose(state, tf.pad(noise.proposals, [[0, 0], [1, 0], [0, 0]]))
+        spread = (self._spread(state) + _LEAST_SPREAD)[:, None] * search.reach
+        if self._spec.action.discrete:  # Another choice then costs a nat.
+            spread = tf.ones_like(spread)
+        price = tf.exp(self._networks.actor.log_temperature)
+
+        def penalised(actions: tf.Tensor) -> tf.Tensor:
+            apart = tf.math.divide_no_nan(actions - proposals[:, :1], spread[:, None])
+            return search.score(actions) - price * 0.5 * tf.reduce_sum(tf.square(apart), [2, 3])
+
+        return Search(penalised, proposals[:, 0], proposals, spread)
+
+    def _spread(self, state: tf.Tensor) -> tf.Tensor:
+        choice = self._choice(state)
+        return choice.spread + tf.zeros_like(choice.mode)
+
+    def _choice(self, state: tf.Tensor) -> Choice:
+        return self._networks.actor(state, tf.zeros([self._spec.action.size]))
+
+    def _mode(self, state: tf.Tensor) -> tf.Tensor:
+        return self._kept(self._choice(state).mode)
+
+    def _propose(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        """Follows the policy through the model with `[H, P, A]` noise, to `[envs, P, H, A]`."""
+        horizon, count, size = noise.shape
+        actions, envs, state = [], tf.shape(state)[0], repeat(state, count)
+        for step in tf.unstack(tf.tile(noise, [1, envs, 1]), horizon):
+            actions.append(self._kept(self._networks.actor(state, step).action))
+            state = self._world.imagine_step(state, actions[-1])
+        return tf.reshape(tf.stack(actions, 1), [-1, count, horizon, size])
 
     def _kept(self, action: tf.Tensor) -> tf.Tensor:
         """The policy's action, which spans the model's units, within bounds that may be less."""
@@ -208,5 +250,5 @@ def first_guess(spec: ActionSpec, state: Mapping[str, tf.Tensor], warm: bool) ->
     return tf.where(state["time"][:, None, None] > 0, rest, middle)
 
 
-def repeat(state: State, count: int) -> State:
-    return State(*(tf.reshape(tf.tile(x, [1, count]), [-1, x.shape[1]]) for x in state))
+def repeat(state: tf.Tensor, count: int) -> tf.Tensor:
+    return tf.reshape(tf.tile(state, [1, count]), [-1, state.shape[1]])

@@ -1,125 +1,112 @@
 """The gradients of each loss, by the name of the optimizer that takes them."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import objectives
-from planetrun.model.layers import scale_gradient
-from planetrun.policy import critic
-from planetrun.policy.imitation.learner import Imitation
+from planetrun.model.world import flat
+from planetrun.policy import critic_losses
+from planetrun.policy.critic_losses import DRAWS
 from planetrun.policy.networks import Networks
+from planetrun.policy.recent import Rows, Transitions
 from planetrun.specs import Spec
 
 Gradients = dict[str, list[tf.Tensor]]
 
 
-def joint(
-    networks: Networks,
-    settings: Settings,
-    spec: Spec,
-    batch: Mapping[str, Any],
-    weights: objectives.Weights,
-    unroll: bool,
+def noise_shapes(networks: Networks, settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
+    """The standard normal noise that one window needs for one update."""
+    shapes, counts = objectives.noise_shapes(settings), settings.critic
+    if networks.distance:
+        shapes |= {"steps": (DRAWS,), "jitter": (DRAWS, networks.world.novel_size)}
+    if networks.has_critic:
+        updates = counts.updates + counts.imagined_updates
+        shapes |= {"transitions": (updates, DRAWS), "action": (updates, 2, DRAWS, spec.action.size)}
+    return shapes | dict(networks.imitation.noise_shapes if networks.imitation else {})
+
+
+def of_model(
+    networks: Networks, batch: Mapping[str, Any], weights: objectives.Weights, unroll: bool
 ) -> tuple[Gradients, objectives.ModelLoss]:
-    """For every optimizer, from one pass over a batch."""
-    sources = {name: list(x.trainable_variables) for name, x in networks.trained().items()}
-    # The ensemble is watched only once its bonus, which has no gradient, has been taken.
-    with _tape([x for name, x in sources.items() if name != "ensemble"]) as tape:
-        loss = objectives.model_loss(networks.world, settings, spec, batch, weights, unroll)
-        total = loss.loss
-        if networks.has_critic:
-            features = scale_gradient(loss.features, settings.loss.value)
-            noise = batch["noise"]["action"][:, 0]
-            replayed = critic.replay_critic_loss(
-                networks, settings, batch, weights, features, noise
-            )
-            total += replayed.q
-        if networks.ensemble:
-            tape.watch(sources["ensemble"])
-            pairs = loss.features[:, :-1], batch["action"][:, 1:]
-            rows = (*pairs, loss.activations["posterior_mean"][:, 1:])
-            error = networks.ensemble.loss(*(tf.reshape(x, [-1, x.shape[-1]]) for x in rows))
-            total += tf.reduce_sum(tf.reshape(weights.transitions, [-1]) * error)
-    actor = sources.pop("actor", None)
-    # A weight of the user's own part may take no part in the loss.
-    gradients = tape.gradient(total, sources, unconnected_gradients="zero")
-    if actor:
-        gradients["actor"] = tape.gradient(replayed.actor, actor)
-        loss = loss._replace(metrics=loss.metrics | replayed.metrics)
-    return gradients, loss
+    """For the world model and its ensemble."""
+    world, ensemble = networks.world, networks.ensemble
+
+    def model_loss() -> tuple[tf.Tensor, objectives.ModelLoss]:
+        loss = world.loss(batch, weights, unroll)
+        return loss.loss, loss
+
+    def ensemble_loss() -> tuple[tf.Tensor, None]:
+        assert ensemble
+        before, after = flat(loss.states[:, :-1]), world.novel(flat(loss.states[:, 1:]))
+        error = ensemble.loss(before, flat(batch["action"][:, 1:]), after)
+        return tf.reduce_sum(flat(weights.transitions) * error), None
+
+    found, loss = _descent("model", world, model_loss)
+    return found | (_descent("ensemble", ensemble, ensemble_loss)[0] if ensemble else {}), loss
 
 
-def imitating(
-    imitation: Imitation, batch: Mapping[str, Any], weight: tf.Tensor
+def of_imitation(
+    networks: Networks, batch: Mapping[str, Any], weight: tf.Tensor
 ) -> tuple[Gradients, tf.Tensor]:
     """Also returns the loss."""
-    sources = list(imitation.trainable_variables)
-    with _tape(sources) as tape:
-        loss = imitation.loss(batch, weight)
-    return {"imitation": tape.gradient(loss, sources, unconnected_gradients="zero")}, loss
+    imitation = networks.imitation
+    assert imitation
+    return _descent("imitation", imitation, lambda: (imitation.loss(batch, weight),) * 2)
 
 
-def replay_critic(networks: Networks, settings: Settings, *arguments: Any) -> Gradients:
-    """Takes what `critic.replay_critic_loss` does."""
-    with _tape([networks.q.variables, networks.actor.variables]) as tape:
-        loss = critic.replay_critic_loss(networks, settings, *arguments)
-    return _of_critic(tape, networks, loss)
+def of_distance(
+    networks: Networks, replicas: int, drawn: Transitions, noise: tf.Tensor
+) -> tuple[Gradients, tf.Tensor]:
+    """From `[B, DRAWS]` transitions. Also returns the loss."""
+    distance, ends = networks.distance, (drawn.first.state, drawn.following)
+    assert distance
+    here, there = (tf.reshape(networks.world.code_of(flat(x)), noise.shape) for x in ends)
+
+    def loss() -> tuple[tf.Tensor, tf.Tensor]:
+        mean = tf.reduce_mean(distance.loss(here, there, noise)) / replicas
+        return mean, mean
+
+    return _descent("distance", distance, loss)
 
 
-def rollout_starts(
-    networks: Networks, settings: Settings, features: tf.Tensor, weight: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Of `[B, L, ...]` rows, so few that their rollouts hold no more states than the batch."""
-    steps = critic.imagined_steps(networks, settings, features.shape[1])
-    picked = slice(features.shape[1] % steps + steps - 1, None, steps)
-    starts = tf.reshape(features[:, picked], [-1, features.shape[-1]])
-    return starts, tf.reshape(weight[:, picked], [-1])
+def of_replay(
+    networks: Networks, settings: Settings, replicas: int, drawn: Transitions, noise: tf.Tensor
+) -> tuple[Gradients, objectives.Metrics]:
+    """For the critic, from `[B, DRAWS]` transitions and `[B, 2, DRAWS, A]` noise."""
+    lesson = critic_losses.replayed(networks, tf.nest.map_structure(flat, drawn))
+    return critic_losses.gradients(networks, settings, lesson, flat(noise[:, 0])[None], replicas)
 
 
-def imagined_critic(
+def of_rollouts(
     networks: Networks,
     settings: Settings,
-    starts: tf.Tensor,
-    weight: tf.Tensor,
+    replicas: int,
+    first: Rows,
+    noise: tf.Tensor,
     bonus: tf.Tensor,
-    logged: critic.Logged | None,
-    *noise: tf.Tensor,
-) -> tuple[Gradients, tf.Tensor, tf.Tensor]:
-    """Also returns the features `[N, F]` that the rollouts reached, and their weights.
-
-    Args:
-        noise: Each `[B, L, ...]`: for the latents, the actions, and the actions after the last.
-    """
-    steps = critic.imagined_steps(networks, settings, noise[0].shape[1])
+) -> Gradients:
+    """The same from rollouts, which start at so few of the rows that they have no more steps."""
+    steps = critic_losses.imagined_steps(settings)
+    count = DRAWS // steps
 
     def by_step(x: tf.Tensor) -> tf.Tensor:
-        used = x[:, : x.shape[1] // steps * steps]
-        return tf.transpose(tf.reshape(used, [-1, steps, x.shape[-1]]), [1, 0, 2])
+        return tf.transpose(tf.reshape(x[:, : count * steps], [-1, steps, x.shape[-1]]), [1, 0, 2])
 
-    latent, action, after = map(by_step, noise)
-    features = critic.roll_out(networks, networks.world.rssm.split(starts), latent, action)
-    action = tf.concat([action, after[:1]], 0)
-    with _tape([networks.q.variables, networks.actor.variables]) as tape:
-        loss, weight = critic.imagined_critic_loss(
-            networks, settings, features, weight, action, bonus, logged
-        )
-    return _of_critic(tape, networks, loss), features[-1], weight
+    starts = Rows(*(flat(x[:, :count]) for x in first))
+    lesson = critic_losses.imagined(networks, settings, starts, by_step(noise[:, 0]), bonus)
+    return critic_losses.gradients(networks, settings, lesson, by_step(noise[:, 1]), replicas)[0]
 
 
-@contextlib.contextmanager
-def _tape(watched: Any) -> Iterator[tf.GradientTape]:
-    """A branch that reads watched weights has its gradient traced, asked for or not, and slowly."""
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-        tape.watch(watched)
-        yield tape
-
-
-def _of_critic(tape: tf.GradientTape, networks: Networks, loss: critic.CriticLoss) -> Gradients:
-    return {
-        "q": tape.gradient(loss.q, list(networks.q.variables)),
-        "actor": tape.gradient(loss.actor, list(networks.actor.variables)),
-    }
+def _descent(
+    name: str, module: tf.Module, function: Callable[[], tuple[tf.Tensor, Any]]
+) -> tuple[Gradients, Any]:
+    """The gradients of the first thing that a function returns, and the second."""
+    sources = list(module.trainable_variables)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        loss, other = function()
+    # A weight of the user's own part may take no part in the loss.
+    return {name: tape.gradient(loss, sources, unconnected_gradients="zero")}, other

@@ -11,6 +11,9 @@ from planetrun.config.settings import PlannerSettings
 # More iterations than this go into a symbolic loop, which is slower to run but quick to trace.
 _LONGEST_UNROLL = 4
 
+# Maps candidates `[envs, N, horizon, A]` to scores `[envs, N]`.
+Score = Callable[[tf.Tensor], tf.Tensor]
+
 
 class Plan(NamedTuple):
     mean: tf.Tensor  # `[envs, horizon, A]`
@@ -35,33 +38,37 @@ def elite_weights(scores: tf.Tensor, settings: PlannerSettings) -> tf.Tensor:
     return tf.nn.softmax(lag / settings.temperature)
 
 
+def noise(settings: PlannerSettings, size: int, seed: tf.Tensor) -> tf.Tensor:
+    """What `plan` needs for actions of a size: standard normal `[iterations, N, horizon, A]`."""
+    shape = [settings.iterations, settings.candidates, settings.horizon, size]
+    return tf.random.stateless_normal(shape, seed)
+
+
 def plan(
-    score: Callable[[tf.Tensor], tf.Tensor],
+    score: Score,
     legalise: Callable[[tf.Tensor], tf.Tensor],
     mean: tf.Tensor,
-    seed: tf.Tensor,
+    white: tf.Tensor,
     settings: PlannerSettings,
     proposals: tf.Tensor | None = None,
-    reach: np.ndarray | float = 1.0,
+    reach: tf.Tensor | np.ndarray | float = 1.0,
 ) -> Plan:
     """Refits a Gaussian over action sequences to its best samples.
 
     Args:
-        score: Maps `[envs, N, horizon, A]` to `[envs, N]`.
         legalise: Maps samples to actions that can be taken.
         mean: `[envs, horizon, A]`, where the search starts.
-        seed: `[2]`. All envs share the noise, so none depends on what it is batched with.
+        white: From `noise`. All envs share it, so none depends on what it is batched with.
         proposals: `[envs, P, horizon, A]`, which compete in every iteration.
-        reach: `[A]`, the unit of the settings' standard deviations.
+        reach: `[A]` or `[envs, 1, A]`, the unit of the settings' standard deviations.
     """
-    horizon, size = mean.shape[1:]
-    shape = [settings.iterations, settings.candidates, horizon, size]
+    horizon = mean.shape[1]
     # The colour fades, because it helps to explore but biases a plan that leans on a bound.
     fading = [colour(horizon, settings.correlation ** (i + 1)) for i in range(settings.iterations)]
-    noise = tf.einsum("its,insa->inta", np.stack(fading), tf.random.stateless_normal(shape, seed))
+    coloured = tf.einsum("its,insa->inta", np.stack(fading), white)
 
     def refit(iteration: tf.Tensor | int, mean: tf.Tensor, std: tf.Tensor) -> Plan:
-        actions = legalise(mean[:, None] + std[:, None] * noise[iteration])
+        actions = legalise(mean[:, None] + std[:, None] * coloured[iteration])
         if proposals is not None:
             actions = tf.concat([actions, proposals], 1)
         scores, best = tf.math.top_k(score(actions), settings.elites)

@@ -24,11 +24,12 @@ class Checkpoints:
         settings: Settings,
         weights: checkpoint_files.Weights,
         optimizers: Mapping[str, Optimizer],
+        buffers: Mapping[str, Any],
         replay: Replay,
     ) -> None:
         self._run, self._every = run, settings.train.checkpoint_every
         self._weights, self._optimizers, self._replay = weights, dict(optimizers), replay
-        self._saved_step = 0
+        self._buffers, self._saved_step = dict(buffers), 0
         with tf.device("CPU:0"):
             self._counters_json, self._replay_json = tf.Variable(""), tf.Variable("")
 
@@ -77,4 +78,4 @@ class Checkpoints:
             rest = {"optimizers": optimizers, "priorities": self._replay_json}
         else:
             rest = {"optimizers": self._optimizers, "replay": self._replay_json}
-        return rest | {"counters": self._counters_json}
+        return rest | self._buffers | {"counters": self._counters_json}

@@ -47,7 +47,7 @@ class Collector:
         self._round: Future[list[Episode]] | None = None
         self._refresh, self._planning = refresh, 0.0
         self.overlaps = settings.train.overlap
-        self.action_spec = policy.action_spec
+        self.action_spec, self.spread = policy.action_spec, policy.spread
 
     def __call__(
         self,

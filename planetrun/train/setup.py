@@ -166,7 +166,8 @@ def _shared_parts(
     # One of several workers cannot stop between two agreements without hanging the others.
     learner = Learner(settings, spec, team, stop if team.workers == 1 else None)
     replay = Replay(catalog, spec, settings, learner.agent.noise_shapes, goal_reward, *place)
-    checkpoints = Checkpoints(run, settings, learner.agent.weights, learner.optimizers, replay)
+    kept = learner.agent.weights, learner.optimizers, learner.agent.buffers()
+    checkpoints = Checkpoints(run, settings, *kept, replay)
     return replay, learner, checkpoints
 
 

@@ -172,7 +172,7 @@ class Learner:
         size = self._settings.train.batch_size // replicas
         with tf.control_dependencies([factor]):
             batch = tf.nest.map_structure(lambda x: tf.ensure_shape(x, [size, *x.shape[1:]]), batch)
-        tracing = Tracing(unroll=not self._xla)
+        tracing = Tracing(unroll=not self._xla, updating=True)
         if self._xla and self._distributed:
             tracing = tracing._replace(compile=_compile)
         losses, shared, made = self.agent.losses(batch, tracing), dict[str, tf.Tensor](), []

@@ -33,15 +33,15 @@ def fitted(frames=BLACK, places=PLACES, low=(-1, -1), high=(1, 1), source=None):
     return Trained(RunDir(Path("source")), settings, spec, agent, 0)
 
 
-def test_another_camera_of_the_same_shape_gets_its_own_background_and_verdicts():
+def test_another_camera_of_the_same_shape_gets_its_own_background_and_contrast():
     source, grainy = fitted(), RNG.integers(100, 140, BLACK.shape).astype(np.uint8)
     old, new = (
         source.agent.networks.world,
         fitted(source=source, frames=grainy).agent.networks.world,
     )
-    assert abs(new.cameras[0].background.numpy().mean() - 120) < 2
-    assert (old.landmarks.still[0].numpy(), new.landmarks.still[0].numpy()) == (1, 0)
-    np.testing.assert_array_equal(new.cameras[0].stem.kernel, old.cameras[0].stem.kernel)
+    assert abs(new.cameras[0].layout.background.numpy().mean() - 120) < 2
+    assert new.cameras[0].contrast[0] > 100 * old.cameras[0].contrast[0]
+    np.testing.assert_array_equal(new.cameras[0].mix.kernel, old.cameras[0].mix.kernel)
 
 
 @pytest.mark.parametrize(
@@ -57,12 +57,13 @@ def test_vectors_keep_their_normalisation_unless_their_unit_changed(factors, kep
 
 def test_an_action_means_the_same_under_another_logged_range():
     source, found = fitted(), []
-    source.agent.networks.world.landmarks.inverse.out.bias.assign([0.2, -0.1])
+    source.agent.networks.world.inverse.out.bias.assign([0.2, -0.1])
     for _, _, spec, agent, _ in source, fitted(source=source, low=(-0.5, 0), high=(2, 0.8)):
         world, action = agent.networks.world, spec.action.encode(np.float32([[0.3, 0.6]]))
-        state = world.rssm.imagine_step(world.rssm.initial(1), action)
-        guess = world.landmarks.inverse_dynamics(tf.ones([1, 2, 2, 4]))[0].numpy()
-        novelty = agent.networks.ensemble.disagreement(state.features, action)
-        found.append((state.features, novelty, spec.action.stretch(guess)))
+        state = world.imagine_step(tf.zeros([1, world.features]), action)
+        guess = world.inverse(tf.ones([1, 72])).numpy()
+        novelty = agent.networks.ensemble.disagreement(state, action)
+        value = agent.networks.q(state, action)
+        found.append((state, novelty, value, spec.action.stretch(guess)))
     for ours, theirs in zip(*found, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5)

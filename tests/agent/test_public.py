@@ -122,9 +122,22 @@ def test_mistakes_are_named(offline_run):
         (lambda: agent.act(image), r"dict with \['image', 'state'\]"),
         (lambda: agent.act({"image": image, "state": [0, 0]}), r"'state' should be a vector"),
         (lambda: agent.act({"image": image, "state": [np.nan]}), "NaN"),
-        (lambda: agent.model.imagine(np.zeros(3), [[0]]), r"shape \[62\]"),
+        (lambda: agent.model.imagine(np.zeros(3), [[0]]), r"shape \[94\]"),
         (lambda: planetrun.load(offline_run, checkpoint="best"), "never evaluated"),
         (lambda: planetrun.load(offline_run, settings={"model.deter_size": 9}), "deter_size"),
     ]:
         with pytest.raises(planetrun.PlanetrunError, match=expected):
             call()
+
+
+def test_the_planner_keeps_to_the_policy_where_the_model_sees_no_difference(online_run):
+    _, settings, spec, agent, _ = load_trained(online_run)
+    planner = settings.planner.model_copy(update={"elites": 1})
+    settings, found = settings.model_copy(update={"planner": planner}), []
+    for slope in (0, 100):
+        policy = Controller(agent.networks, settings, spec)
+        policy._score = lambda _, actions, __, slope=slope: slope * actions[:, :, 0, 0]
+        state = policy.initial_state(1) | {"time": tf.zeros(1, tf.int32)}
+        found.append(policy.proposals(state["belief"], state, policy.noise(0))[0].numpy().ravel())
+    (planned, own), (pulled, _) = found
+    assert planned == pytest.approx(own, abs=1e-6) and pulled > own + 0.05

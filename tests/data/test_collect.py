@@ -153,3 +153,11 @@ def test_bursts_take_over_half_of_the_time_where_nothing_pays():
     assert actions[actions != 0].std() == pytest.approx(0.5, rel=0.05)
     lengths = np.diff(np.flatnonzero(np.diff(actions != 0, prepend=False)))[::2]
     assert not (lengths % 10).any()
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(0.2, [0.2, 0.6]), (0, [0, 0])])
+def test_noise_is_as_wide_as_the_policy_is_unsure_unless_it_is_off(rate, expected):
+    spec = ActionSpec(discrete=False, shape=(2,), low=(-1, -1), high=(1, 1))
+    explore = Exploration(spec, 0, Noise(rate))
+    actions = [explore(np.zeros(2), np.array([0.05, 0.6])) for _ in range(2000)]
+    assert np.std(actions, axis=0) == pytest.approx(expected, rel=0.06)

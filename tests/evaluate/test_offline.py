@@ -31,6 +31,7 @@ from planetrun.config.settings import EnvSettings
 from planetrun.envs import forms
 from planetrun.envs.simulator import Simulator
 from planetrun.evaluate import sources
+from planetrun.model.rssm import DirectRSSM
 from planetrun.rundir import RunDir
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -49,8 +50,21 @@ def demos(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def copier(tmp_path_factory, demos):
-    path = tmp_path_factory.mktemp("copier") / "run"
-    train(path, "--data", demos, "--steps", 300, set=QUIET)
+    """Its model ignores actions, as one may where the state alone tells what comes next."""
+    path, make, drive = (
+        tmp_path_factory.mktemp("copier") / "run",
+        DirectRSSM.__init__,
+        DirectRSSM.drive,
+    )
+
+    def made(rssm, *arguments):
+        make(rssm, *arguments)
+        rssm.input.kernel[rssm.sizes[-1]].assign(0 * rssm.input.bias)  # The action's row.
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DirectRSSM, "__init__", made)
+        patch.setattr(DirectRSSM, "drive", lambda rssm, before, x: drive(rssm, before, 0 * x))
+        train(path, "--data", demos, "--steps", 300, set=QUIET)
     return path
 
 
@@ -66,7 +80,6 @@ def test_demonstrations_give_a_policy_as_good_as_theirs(copier):
 
 
 def test_a_model_that_ignores_actions_is_not_trusted_and_never_praises_what_leaves(copier):
-    """The demonstrator has no noise, so the state alone tells what comes next."""
     names = [f"{TOY}:centre", str(copier), f"{TOY}:flee", f"{TOY}:rest", "random"]
     flags = [f"--policy={name}" for name in names]
     found = json_of("judge", copier, *flags, "--episodes", 4)["policies"]

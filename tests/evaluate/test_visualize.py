@@ -115,7 +115,7 @@ def test_a_run_with_neither_rewards_nor_imitation_predicts_video_and_refuses_to_
         tmp_path / "logs",
         "--steps",
         3,
-        set=["model.imitation=false", "model.landmarks=0"],
+        set=["model.imitation=false", "model.style=published"],
     )
     assert "loss/reward" not in metrics(run)[0] and "validation/frames" in metrics(run)[0]
     assert json_of("visualize", run, "--episodes", 1)["returns"] == []

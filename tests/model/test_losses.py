@@ -53,14 +53,22 @@ def test_squared_error():
     ],
 )
 def test_n_step_target(n, discount, valid, expected):
-    arrays = [tf.constant([x], tf.float32) for x in ([1, 2, 4], discount, [10, 20, 40], valid)]
-    assert losses.n_step_target(*arrays, n).numpy()[0, : len(expected)].tolist() == expected
+    arrays = [tf.constant([x], tf.float32) for x in ([1, 2, 4], discount, valid)]
+    total, discount, steps = (x.numpy()[0] for x in losses.n_step_return(*arrays, n))
+    values = np.array([10, 20, 40])[np.arange(3) + steps.astype(int) - 1]
+    assert (total + discount * values)[: len(expected)].tolist() == expected
 
 
-def test_pessimism_goes_from_the_mean_of_the_twins_to_the_lower():
-    q = tf.constant([[1.0, 8], [3, 4]])
-    values = [losses.twin_value(q, pessimism).numpy().tolist() for pessimism in (0, 0.5, 1)]
-    assert values == [[2, 6], [1.5, 5], [1, 4]]
+def test_small_errors_count_by_their_square_and_large_ones_by_their_size():
+    found = losses.pseudo_huber(tf.constant([0.0, 0.1, -4, 1000]), np.float32(3))
+    assert found.numpy() == pytest.approx([0, 0.1**2 / 6, 2, 997], rel=1e-3)
+
+
+def test_a_prediction_competes_with_the_real_rows_of_its_own_window():
+    codes = tf.constant([[[0.0], [1], [2]], [[1], [1], [1]]])
+    found = losses.contrastive(codes[:, 1:], codes, tf.constant([[1, 1, 1], [1, 1, 0]]), 0.5)
+    expected = np.log([1 + 2 * np.exp(-2), 1 + np.exp(-2) + np.exp(-8), 2])
+    assert found.numpy().ravel()[:3] == pytest.approx(expected)
 
 
 def test_the_step_that_ends_an_episode_still_pays():

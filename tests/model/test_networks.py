@@ -5,7 +5,7 @@ import tensorflow as tf
 from planetrun import images
 from planetrun.actions import ActionSpec
 from planetrun.config import resolve
-from planetrun.model import patches
+from planetrun.model import objectives, patches
 from planetrun.model.convolutions import ConvCodec, TransposedConv
 from planetrun.model.layers import Maker
 from planetrun.model.rssm import GRU
@@ -19,6 +19,10 @@ def networks(preset="debug", shape=(64, 64, 3), dtype="uint8", **model):
     action = ActionSpec(discrete=False, shape=(2,), low=(-1, -1), high=(1, 1))
     settings = resolve.resolve({"preset": preset, "model": model})
     return Networks(settings, Spec(observations={"image": image}, action=action))
+
+
+def codec(**changes):
+    return networks(**changes).world.cameras[0].codec
 
 
 def normal(*shape):
@@ -49,7 +53,7 @@ def test_planet_has_the_published_layers():
     ("shape", "dtype"), [((64, 64, 3), "uint8"), ((48, 64, 1), "uint8"), ((32, 16, 4), "float32")]
 )
 def test_the_patch_layout_loses_nothing(shape, dtype):
-    camera = networks(shape=shape, dtype=dtype).world.cameras[0]
+    camera = codec(shape=shape, dtype=dtype)
     sample = (abs(normal(5, *shape)) * 40).astype(dtype)
     camera.fit(sample)
     prepared = camera.prepare(sample)
@@ -58,7 +62,7 @@ def test_the_patch_layout_loses_nothing(shape, dtype):
 
 
 def test_a_shift_moves_each_windows_foreground_and_repeats_the_edge():
-    camera, frames = networks(shape=(16, 24, 3)).world.cameras[0], normal(6, 16, 24, 3)
+    camera, frames = codec(shape=(16, 24, 3)), normal(6, 16, 24, 3)
     background = normal(1, 16, 24, 3) * 5
     camera.fit(background)
     moved = camera.prepare_shifted(frames + background, tf.constant([[1, -2], [0, 0]]))
@@ -68,7 +72,7 @@ def test_a_shift_moves_each_windows_foreground_and_repeats_the_edge():
 
 
 def test_patches_and_blobs_equal_their_plain_forms():
-    camera = networks(shape=(16, 24, 3)).world.cameras[0]
+    camera = codec(shape=(16, 24, 3))
     image, points = normal(1, 16, 24, 3), normal(2, 2, 4) / 2
     cut = camera.prepare(image).numpy().reshape(-1, 4, 4, 3)
     for patch, (y, x) in zip(
@@ -80,7 +84,7 @@ def test_patches_and_blobs_equal_their_plain_forms():
 
 
 def test_blobs_keep_their_place_in_products_of_low_precision(monkeypatch):
-    camera, points, matmul = networks().world.cameras[0], np.tanh(2 * normal(8, 2, 4)), tf.matmul
+    camera, points, matmul = codec(), np.tanh(2 * normal(8, 2, 4)), tf.matmul
     exact = camera._blobs(points)
     monkeypatch.setattr(
         tf, "matmul", lambda *x: matmul(*(tf.cast(tf.cast(y, "bfloat16"), "float32") for y in x))
@@ -93,7 +97,7 @@ def test_large_has_ten_to_twenty_million_weights():
 
 
 def test_keypoints_are_the_mass_centre_and_spread_of_each_channel():
-    camera = networks(shape=(16, 24, 3)).world.cameras[0]
+    camera = codec(shape=(16, 24, 3))
     stem = 100 * abs(normal(1, 24, 8))
     mass, y, x, yy, xx, yx = (part.numpy()[0, 3] for part in camera._keypoints(stem))
     weights = stem[0, :, 3]
@@ -104,9 +108,9 @@ def test_keypoints_are_the_mass_centre_and_spread_of_each_channel():
 
 
 def test_blobs_are_drawn_wherever_the_weights_put_them():
-    camera = networks(decoder="keypoints").world.cameras[0]
+    camera = codec(decoder="keypoints")
     camera.points.bias.assign(tf.fill(camera.points.bias.shape, 1000.0))
-    assert np.ptp(camera.decode(normal(1, 62)).numpy().reshape(256, -1), axis=0).max() > 1e-3
+    assert np.ptp(camera.decode(normal(1, 94)).numpy().reshape(256, -1), axis=0).max() > 1e-3
 
 
 @pytest.mark.parametrize(("side", "size", "outputs"), [(1, 5, 4), (5, 5, 4), (13, 6, 8), (7, 6, 3)])
@@ -138,7 +142,7 @@ def test_convolutions_on_blocks_equal_the_plain_ones_in_value_and_gradient(count
             layer.bias.assign(0.3 * normal(*layer.bias.shape))
         with tf.GradientTape() as tape:
             tape.watch([x, features])
-            outputs = [codec.encode(x), codec.decode(features)]
+            outputs = [codec.raw_code(x), codec.decode(features)]
         pulls = [tf.constant(normal(*y.shape)) for y in outputs]
         results.append(
             outputs + tape.gradient(outputs, [x, features, *codec.trainable_variables], pulls)
@@ -157,16 +161,28 @@ def test_the_fused_gru_equals_keras():
     np.testing.assert_allclose(ours(x, state), plain(x, [state])[0], atol=1e-5)
 
 
-def test_the_unrolled_and_symbolic_loops_agree_and_never_look_ahead():
-    rssm = networks().world.rssm
-    inputs = [normal(2, 5, rssm.evidence_size) / 4, normal(2, 5, 2), normal(2, 5, 8)]
-    state, _ = rssm.observe(*inputs, unroll=True)
-    np.testing.assert_allclose(rssm.observe(*inputs)[0].features, state.features, atol=1e-5)
-    inputs[0][:, 3] += 1
-    changed, _ = rssm.observe(*inputs, unroll=True)
-    np.testing.assert_array_equal(changed.features[:, :3], state.features[:, :3])
-    np.testing.assert_array_equal(changed.deter[:, 3, :32], state.deter[:, 3, :32])  # The GRU's.
-    assert not np.allclose(changed.stoch[:, 3], state.stoch[:, 3])
+@pytest.mark.parametrize("style", ["normed", "published"])
+def test_training_and_acting_reach_the_same_states_and_never_look_ahead(style):
+    world = networks(shape=(16, 16, 3), style=style).world
+    frames, action, real = 100 * abs(normal(2, 5, 16, 16, 3)), normal(2, 5, 2), np.ones((2, 5), "f")
+    world.fit({"image": frames[0]})
+    batch = {"observation": {"image": frames}, "action": action, "mask": real, "acted": real}
+    batch |= {"reward": real, "terminal": 0 * real, "weight": real[:, 0]}
+    # This noise shifts no window.
+    batch["noise"] = {
+        "latent": np.zeros((2, 5, 8), "f"),
+        "frames": np.full((2, 5), 2, "i").view("f"),
+    }
+    batch = tf.nest.map_structure(tf.constant, batch)
+    weights, blank = objectives.row_weights(batch, resolve.resolve()), tf.zeros([2, world.features])
+    acting = world.observe(blank, {"image": frames}, action)
+    for unroll in (True, False):
+        np.testing.assert_allclose(world.loss(batch, weights, unroll).states, acting, atol=1e-4)
+    frames[:, 3] = frames[:, 0]
+    changed = world.observe(blank, {"image": frames}, action)
+    np.testing.assert_array_equal(changed[:, :3], acting[:, :3])
+    np.testing.assert_array_equal(changed[:, 3, :32], acting[:, 3, :32])  # The GRU's.
+    assert not np.allclose(changed[:, 3], acting[:, 3])
 
 
 @pytest.mark.parametrize("kind", ["keypoints", "patches", "both", "conv"])
@@ -174,9 +190,9 @@ def test_every_codec_trains_all_of_its_weights_at_an_odd_size(kind):
     world = networks(shape=(84, 50, 1), encoder=kind, decoder=kind).world
     camera = world.cameras[0]
     with tf.GradientTape() as tape:
-        code = camera.encode(camera.prepare(abs(normal(2, 84, 50, 1))))
+        code = world.code({"image": 50 * abs(normal(2, 84, 50, 1))})
         decoded = world.decode(normal(2, world.features))["image"]
-        loss = tf.reduce_sum(code**2) + tf.reduce_sum(decoded**2)
+        loss = tf.reduce_sum(code * normal(*code.shape)) + tf.reduce_sum(decoded**2)
     assert decoded.shape == (2, 84, 50, 1)
     assert all(np.any(g) for g in tape.gradient(loss, camera.trainable_variables))
 

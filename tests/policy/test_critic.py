@@ -9,111 +9,106 @@ from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
 from planetrun.model.ensemble import Ensemble
 from planetrun.model.layers import Maker
-from planetrun.model.rssm import State
-from planetrun.policy import critic
+from planetrun.policy import critic_losses, recent
 from planetrun.policy.actor_critic import Choice
 from planetrun.train.optim.optimizer import Optimizer
 from planetrun.variables import trainable
 
-
-class Actor:
-    """Acts by its noise, with an entropy of 2."""
-
-    log_temperature, target_entropy, discrete = tf.constant(math.log(0.5)), -1.0, False
-
-    def __call__(self, features, noise):
-        return Choice(noise, 0 * noise, noise, tf.fill([len(noise)], 2.0))
+SETTINGS = resolve.resolve({"critic": {"discount": 0.8, "n_step": 2}})
 
 
-def imagine_step(state, action, noise=None):
-    return State(state.deter + action, 0 * action if noise is None else noise)
+class Actor(tf.Module):
+    """Acts by its noise and a bias, with an entropy of 2."""
+
+    def __init__(self):
+        self.bias, self.log_temperature = tf.Variable(0.0), tf.Variable(math.log(0.5))
+        self.target_entropy = -1.0
+
+    def __call__(self, state, noise):
+        action = noise + self.bias
+        return Choice(action, 0 * noise, action, tf.fill([len(noise)], 2.0))
 
 
-def split(features):
-    return State(features[:, :1], features[:, 1:])
+class Q(tf.Module):
+    """A multiple of the sum of the state and the action. It expects no effects."""
 
+    def __init__(self, factor):
+        self.factor = tf.Variable(factor)
 
-def twins(first, second):
-    def q(features, action):
-        total = tf.reduce_sum(features, -1) + action[:, 0]
-        return tf.stack([first * total, second * total])
+    def __call__(self, state, action):
+        return self.factor * (state + action)[:, 0]
 
-    return q
+    def with_effects(self, state, action):
+        return self(state, action), tf.zeros([len(state), 2])
 
 
 def column(*values):
     return tf.constant(values, tf.float32)[:, None]
 
 
-def imagining(*terminal, following=None):
-    """The reward is the deterministic part of a state."""
+def imagining():
+    """An action adds to the state, which is the reward. Each step is the last at even odds."""
     world = SimpleNamespace(
-        rssm=SimpleNamespace(imagine_step=imagine_step, split=split, following=following),
-        outcome=lambda features: (features[:, 0], tf.constant(terminal, tf.float32)),
+        imagine_step=lambda state, action: state + action,
+        outcome=lambda state: (state[:, 0], 0 * state[:, 0]),
+        novel=lambda state: -state,
+        reward_scale=10.0,
     )
-    critics = {"actor": Actor(), "q": twins(1, 2), "target_q": twins(3, 2)}
+    critics = {"actor": Actor(), "q": Q(1.0), "target_q": Q(2.0)}
     return SimpleNamespace(world=world, ensemble=None, imitation=None, **critics)
 
 
-def test_the_imagined_critic_loss():
-    networks = imagining(0, math.log(3))  # The chances of going on are 1/2 and 1/4.
-    noise = tf.stack([column(1, -1), column(2, 0)])
-    start = State(column(1, 0), column(0, -1))
-    features = critic.roll_out(networks, start, column(1, -2)[None], noise[:1])
-    loss, weight = critic.imagined_critic_loss(
-        networks,
-        resolve.resolve({"critic": {"discount": 0.8, "pessimism": 1.0}}),
-        features,
-        tf.constant([0.75, 0.25]),
-        noise,
-        tf.constant(0.0),
+def window_rows(first=0):
+    """Of a window whose states count up to a terminal one, before a row of padding."""
+    counting = first + tf.range(5.0)[None]
+    batch = {"action": counting[..., None], "reward": 10 * counting, "bonus": tf.zeros(1)}
+    mask = tf.constant([[1.0, 1, 1, 1, 0]])
+    batch |= {"mask": mask, "copied": 0 * mask, "terminal": tf.constant([[0.0, 0, 0, 1, 0]])}
+    weights = SimpleNamespace(transitions=mask[:, 1:])
+    return critic_losses.rows_of(imagining(), SETTINGS, batch, weights, counting[..., None])
+
+
+def test_a_replayed_step_has_its_own_action_and_ends_where_its_rewards_do():
+    lesson = critic_losses.replayed(
+        imagining(), recent.draw(window_rows(), tf.constant([-2.0, 0, 2]))
     )
-    assert features[1].numpy().tolist() == [[2, 1], [-1, -2]]
-    assert weight.numpy() == pytest.approx([0.375, 0.0625])
-    # The lower twins' values are 10 and -9, so the targets are 2 + 4 and -1 - 1.8.
-    assert loss.metrics["critic/q_target"].numpy() == pytest.approx(0.75 * 6 - 0.25 * 2.8)
-    # Q is 2 and 4 in the first state, and -2 and -4 in the second.
-    assert loss.q.numpy() == pytest.approx(0.75 * (16 + 4) / 2 + 0.25 * (0.64 + 1.44) / 2)
-    # A mean value of 1.5, and an entropy worth 1, which is 3 above its target.
-    assert loss.metrics["critic/actor_loss"].numpy() == pytest.approx(-2.5)
-    assert loss.actor.numpy() == pytest.approx(-2.5 + 3 * math.log(0.5))
-
-
-@pytest.mark.parametrize(
-    ("following", "discrete", "free", "value", "slope"),
-    [
-        (True, False, False, 3 + 0.4 * 1.5 * 3, 1 + 0.4 * 1.5),
-        (True, False, True, 0.4 * 1.5 * 3, 0.4 * 1.5),
-        (True, True, False, 1.5 * 8, 1.5),
-        (False, False, False, 1.5 * 8, 1.5),
-        (None, False, False, 1.5 * 8, 1.5),
-    ],
-)
-def test_the_policy_climbs_through_the_model_only_where_landmarks_are_followed(
-    following, discrete, free, value, slope
-):
-    networks, action = imagining(0, following=following), column(2)
-    networks.actor.discrete = discrete
-    settings = resolve.resolve({"critic": {"discount": 0.8}, "explore": {"reward_free": free}})
-    with tf.GradientTape() as tape:
-        tape.watch(action)
-        worth = critic.imagined_q_value(networks, settings, tf.constant([[1.0, 5.0]]), action)
-    assert worth.numpy() == pytest.approx([value])
-    assert tape.gradient(worth, action).numpy().item() == pytest.approx(slope)
-
-
-def test_a_longer_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
-    networks, noise = imagining(0, 0), column(1, 2, 3)[:, None]
-    features = critic.roll_out(networks, State(column(0), column(0)), 0 * noise[:2], noise[:2])
-    settings = resolve.resolve({"critic": {"discount": 0.8}})
-    loss, weight = critic.imagined_critic_loss(
-        networks, settings, features, tf.ones(1), noise, tf.constant(0.0)
+    state, action, effects, total, discount, reached, weight, acting = (
+        x.numpy().squeeze().tolist() for x in lesson[:8]
     )
-    assert features[:, 0, 0].numpy().tolist() == [0, 1, 3]
-    assert weight.numpy() == pytest.approx([0.25])
-    last = 3 + 0.4 * 2.5 * (3 + 3)  # By default, the twins' mean.
-    first = 1 + 0.4 * (0.1 * 2.5 * (1 + 2) + 0.9 * last)
-    assert loss.metrics["critic/q_target"].numpy() == pytest.approx(first + last / 2)
+    assert (state, action, reached) == ([0, 1, 2], [1, 2, 3], [2, 3, 3])
+    assert effects == [[1, -1], [2, -2], [3, -3]] and (weight, acting) == ([1, 1, 1], [1, 0, 0])
+    assert total == pytest.approx([2.6, 4.4, 3]) and discount == pytest.approx([0.64, 0, 0])
+
+
+def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_adds_none():
+    ring, noise = recent.Recent(12, 1, 1), tf.linspace(-3.0, 3, 200)
+    for first in range(0, 60, 10):
+        rows = ring.add(window_rows(first), tf.constant(True))
+        drawn = recent.draw(rows, noise)
+        np.testing.assert_array_equal(drawn.following, drawn.first.state + 1)
+        np.testing.assert_array_equal(
+            drawn.last.state, drawn.first.state + drawn.first.steps[:, None]
+        )
+    assert np.unique(drawn.first.state).tolist() == [40, 41, 42, 50, 51, 52]
+    drawn = recent.draw(ring.add(window_rows(np.nan), tf.constant(False)), noise)
+    assert np.unique(drawn.first.state).tolist() == [50, 51, 52]
+
+
+def test_a_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
+    networks, start = imagining(), recent.draw(window_rows(), tf.constant([-2.0])).first
+    lesson = critic_losses.imagined(
+        networks, SETTINGS, start, column(1, 2)[:, None], tf.constant(0.0)
+    )
+    assert lesson.reached.numpy().ravel().tolist() == [1, 3]
+    found, metrics = critic_losses.gradients(networks, SETTINGS, lesson, column(2, 3)[:, None], 1)
+    last = 3 + 0.4 * 2 * (3 + 3)
+    first = 1 + 0.4 * (0.1 * 2 * (1 + 2) + 0.9 * last)
+    # The two steps have the weights 1/2 and 1/4, and Q is 1 and 3 in them.
+    assert metrics["critic/q_target"].numpy() == pytest.approx(first / 2 + last / 4)
+    assert found["q"][0].numpy() == pytest.approx((1 - first) + 1.5 * (3 - last))
+    # The policy's weights are half as large. Its entropy is worth 1, and is 3 above its target.
+    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(6 + 1) / 4 - (12 + 1) / 8)
+    assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 * 3 / 8, 3 * 3 / 8])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +121,7 @@ def test_the_bonus_is_centred_capped_and_alone_without_rewards(weight, free, exp
     )
     settings, rows = resolve.resolve({"explore": {"reward_free": free}}), column(0, 0, 0)
     reward = tf.constant([5.0, 6, 7])
-    sought = critic._sought(networks, settings, reward, rows, rows, tf.constant(weight))
+    sought = critic_losses._sought(networks, settings, reward, rows, rows, tf.constant(weight))
     assert sought.numpy().tolist() == expected
 
 

@@ -11,7 +11,7 @@ from planetrun.config.settings import Settings
 from planetrun.demonstration import CHUNK
 from planetrun.model.layers import Maker
 from planetrun.observations import ObservationSpec
-from planetrun.policy import critic
+from planetrun.policy import critic_losses
 from planetrun.policy.imitation import memory, profile
 from planetrun.policy.imitation.keypoints import Keypoints
 
@@ -133,7 +133,7 @@ def test_a_window_tells_a_small_object_from_a_large_one_of_its_colour():
 def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():
     def cost_of_leaving(explained, share=1.0):
         imitation = SimpleNamespace(share=share, explained=explained, action_variance=0.5)
-        return float(critic.cloning_penalty(imitation, Settings(), tf.constant([0.5]), 0.0))
+        return float(critic_losses.cloning_penalty(imitation, Settings(), tf.constant([0.5]), 0.0))
 
     # In units of the largest reward, of which Q holds up to 50.
     assert cost_of_leaving(0.85) > 20 and cost_of_leaving(0.0) < 0.2

@@ -12,13 +12,20 @@ TARGETS = np.float32([[[0.5, -0.3], [-0.8, 0.1], [3, 0]], [[-0.5, 0.9], [0.2, 0.
 def solve(
     targets, start=None, proposals=None, legalise=lambda x: tf.clip_by_value(x, -1, 1), **changes
 ):
-    settings = PlannerSettings(**{"candidates": 300, "elites": 30, "iterations": 12} | changes)
+    sizes = {
+        "candidates": 300,
+        "elites": 30,
+        "iterations": 12,
+        "horizon": targets.shape[1],
+    }
+    settings = PlannerSettings(**sizes | changes)
 
     def score(actions):
         return -tf.reduce_sum(tf.square(actions - targets[:, None]), [2, 3])
 
     start = tf.zeros_like(targets) if start is None else tf.constant(start)
-    return tf.function(lambda: planner.plan(score, legalise, start, [0, 0], settings, proposals))()
+    noise = planner.noise(settings, targets.shape[-1], [0, 0])
+    return tf.function(lambda: planner.plan(score, legalise, start, noise, settings, proposals))()
 
 
 @pytest.mark.parametrize("method", ["cem", "mppi"])

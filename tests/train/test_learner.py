@@ -4,9 +4,10 @@ import threading
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import BARE, counting_episode, folded_inputs, save, train
+from support import counting_episode, folded_inputs, save
 
-from planetrun.agent import planet
+from planetrun.agent import factory
+from planetrun.agent.interface import Tracing
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
 from planetrun.data import copying
@@ -14,11 +15,6 @@ from planetrun.data.catalog import Catalog
 from planetrun.data.loader import Loader
 from planetrun.data.store import Store
 from planetrun.data.windows import Sampler
-from planetrun.loading import load_trained
-from planetrun.model import objectives
-from planetrun.model.layers import Maker
-from planetrun.policy import gradients
-from planetrun.policy.imitation.learner import Imitation
 from planetrun.train.distribute import Team
 from planetrun.train.optim import whitening
 from planetrun.train.optim.optimizer import Optimizer
@@ -33,10 +29,7 @@ def parts(directory, *assignments):
     settings = resolve.resolve({"preset": "debug"}, resolve.parse_assignments(assignments))
     catalog = Catalog([Store(directory)], 100)
     names, spec = catalog.refresh(), catalog.infer_spec()
-    noise = objectives.noise_shapes(settings, spec)
-    if settings.model.imitation:
-        noise |= Imitation(Maker(np.random.default_rng(0)), settings, spec).noise_shapes
-    sampler = Sampler(catalog, spec, settings, noise)
+    sampler = Sampler(catalog, spec, settings, factory.build(settings, spec).noise_shapes)
     sampler.use(names)
     sampler.examples.copied = copying.select({x: catalog.episodes[x] for x in names[1:]}, ())
     sampler.bonus = 0.1
@@ -86,7 +79,7 @@ EXACT = (
     "critic.imagined_updates=1",
     "model.ensemble=2",
     "model.imitation=true",
-    "loss.value=1",
+    "critic.states=64",
     "loss.decoded_frames=3",
 )
 
@@ -160,10 +153,12 @@ def test_every_shape_in_the_update_is_static(ragged):
 
 @pytest.mark.usefixtures("unoptimised")
 def test_padding_reaches_no_loss_and_no_gradient(ragged):
-    settings, spec, sampler = parts(ragged, "train.burn_in=0", "loss.value=1", "train.batch_size=8")
-    networks, batch = Learner(settings, spec, Team(ONE, "cpu")).agent.networks, sampler.batch(1)
+    settings, spec, sampler = parts(ragged, "train.burn_in=0", "train.batch_size=8")
+    agent, batch = Learner(settings, spec, Team(ONE, "cpu")).agent, sampler.batch(1)
     rng, noisy, padding = np.random.default_rng(0), copy.deepcopy(batch), batch["mask"] == 0
-    for variable in networks.trainable_variables:  # Some start at zero, and would hide a leak.
+    for (
+        variable
+    ) in agent.networks.trainable_variables:  # Some start at zero, and would hide a leak.
         variable.assign_add(0.1 * rng.standard_normal(variable.shape, np.float32))
     for array in (
         *noisy["observation"].values(),
@@ -175,10 +170,8 @@ def test_padding_reaches_no_loss_and_no_gradient(ragged):
 
     @tf.function(autograph=False)
     def outcome(batch):
-        found, loss = gradients.joint(
-            networks, settings, spec, batch, objectives.row_weights(batch, settings), True
-        )
-        return tf.nest.flatten([found, loss.metrics, loss.by_window])
+        metrics, by_window, gradients = agent.losses(batch, Tracing())
+        return tf.nest.flatten([list(gradients), metrics, by_window])
 
     assert padding.any()
     for clean, dirty in zip(outcome(batch), outcome(noisy), strict=True):
@@ -287,29 +280,3 @@ def test_a_call_of_several_updates_ends_where_whitening_is_refreshed():
         return [optimizer.prepare(step, 25) for step in (0, 25, 40, 79)]
 
     assert (allowed("whitened"), allowed("adam")) == ([25, 15, 25, 1], [25] * 4)
-
-
-def filmed(rng, steered):
-    """An episode of a bright square under a grainy camera. It follows the action, or chance."""
-    actions, chance = rng.uniform(-1, 1, (2, 41, 2)).astype(np.float32)
-    places = 28 + np.cumsum(3 * (actions if steered else chance), 0).clip(-26, 26).astype(int)
-    frames = rng.integers(40, 60, (41, 64, 64, 3), np.uint8)
-    for frame, (y, x) in zip(frames, places, strict=True):
-        frame[y : y + 6, x : x + 6] = 255
-    return frames, actions
-
-
-@pytest.mark.usefixtures("unoptimised")
-def test_only_the_tracks_that_no_action_steers_are_muted_at_the_review(tmp_path, monkeypatch):
-    for i in range(12):
-        (near, actions), (far, _) = (filmed(np.random.default_rng(i), x) for x in (True, False))
-        save(tmp_path / "logs", f"{i}", {"far": far, "near": near, "action": actions})
-    monkeypatch.setattr(planet, "_LANDMARKS_REVIEW", 3)
-    monkeypatch.setattr(planet, "_IMITATION_REVIEWS", [3])
-    followed = []
-    for steps in (2, 4):
-        train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", steps, set=BARE)
-        world = load_trained(tmp_path / "run").agent.networks.world
-        followed.append([finder.followed.numpy() for finder in world.landmarks.finders])
-    assert followed == [[1, 1], [0, 1]]
-    assert world.rssm.tracks.strength[:8].numpy() == pytest.approx([1e-3] * 4 + [1] * 4)

@@ -323,8 +323,10 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path, monkeypatch):
         np.testing.assert_allclose(seen.states, expected["states"], atol=1e-4)
         np.testing.assert_allclose(seen.rewards, expected["rewards"], atol=1e-4)
     before = metrics(run)
-    cli("train", "--logdir", run, "--env-steps", 120)
-    assert metrics(run)[: len(before)] == before and metrics(run)[-1]["env_steps"] == 120
-    assert [step for step, _ in summaries(run)["loss/total"]] == [
+    cli("train", "--logdir", run, "--env-steps", 120, set=[*QUIET, *BRIEF])
+    assert metrics(run / "released-1") == before and metrics(run)[-1]["env_steps"] == 120
+    kept = planetrun.load(run / "released-1", checkpoint="best").model
+    np.testing.assert_array_equal(kept.observe(episode, episode["action"]).states, seen.states)
+    assert [step for step, _ in summaries(run / "tensorboard")["loss/total"]] == [
         row["step"] for row in metrics(run)
     ]

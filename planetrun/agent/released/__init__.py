@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from planetrun.agent.interface import Agent
 from planetrun.agent.released.cautious import CautiousPlaNet
+from planetrun.agent.released.tracking import TrackingPlaNet
 from planetrun.config.settings import Settings
 from planetrun.specs import Spec
 
@@ -16,4 +17,10 @@ Builder = Callable[[Settings, Spec], Agent]
 
 def builder(version: int, settings: Settings) -> Builder | None:
     """For a run with this version of config.toml, or None if its networks are today's."""
-    return CautiousPlaNet if version == 2 and settings.model.imitation else None
+    model = settings.model
+    if version > 2:
+        return None
+    if model.imitation:
+        return CautiousPlaNet
+    added = settings.critic.enabled or model.landmarks or model.ensemble
+    return TrackingPlaNet if added or model.style == "normed" else None

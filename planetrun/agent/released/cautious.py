@@ -7,13 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.agent.interface import Policy, Score, Tensors, Uncertainty
-from planetrun.agent.planet import PlaNet
 from planetrun.agent.released.mixture import ActionDistribution, BehaviourCloning
-from planetrun.config import resolve
+from planetrun.agent.released.tracking import TrackingPlaNet, WarmController
+from planetrun.agent.released.world import TrackingModel
 from planetrun.config.settings import Settings
 from planetrun.model.layers import Maker
-from planetrun.model.world import WorldModel
-from planetrun.policy.controller import Controller
+from planetrun.policy.controller import Noise
 from planetrun.policy.networks import Networks
 from planetrun.policy.uncertainty import Departure
 from planetrun.specs import Spec
@@ -25,12 +24,12 @@ _UNCERTAINTY_WEIGHT, _FIRMNESS = 0.3, 100.0
 _NARROW = 0.7
 
 
-class CautiousPlaNet(PlaNet):
+class CautiousPlaNet(TrackingPlaNet):
     def __init__(self, settings: Settings, spec: Spec) -> None:
-        super().__init__(resolve.revise(settings, {"model": {"imitation": False}}), spec, False)
+        super().__init__(settings, spec)
         maker = Maker(np.random.default_rng(0), normed=settings.model.style == "normed")
         self._cloning = BehaviourCloning(maker, spec, settings.model.hidden_size, self.state_size)
-        self._world.behaviour = self._cloning  # Where its checkpoints have it.
+        self._tracking.behaviour = self._cloning  # Where its checkpoints have it.
 
     def policy(self, goal: Collection[str] = (), score: Score | None = None) -> Policy:
         if goal or score:
@@ -38,17 +37,19 @@ class CautiousPlaNet(PlaNet):
         return _Cautious(self.networks, self._cloning, self._settings, self._spec)
 
     def uncertainty(self, sample: Mapping[str, np.ndarray]) -> Uncertainty:
-        return Departure(self.networks.ensemble, _Likelihood(self._world, self._cloning, sample))
+        return Departure(self.networks.ensemble, _Likelihood(self._tracking, self._cloning, sample))
 
 
-class _Cautious(Controller):
+class _Cautious(WarmController):
     """Takes the most usual logged action or, with rewards, the best that is not far from it."""
+
+    _world: TrackingModel
 
     def __init__(
         self, networks: Networks, cloning: BehaviourCloning, settings: Settings, spec: Spec
     ) -> None:
         super().__init__(networks, settings, spec)
-        self._world, self._cloning = networks.world, cloning
+        self._cloning = cloning
 
     def initial_state(self, envs: int) -> Tensors:
         embedding = tf.zeros([envs, self._settings.model.hidden_size])
@@ -58,18 +59,24 @@ class _Cautious(Controller):
         self,
         observation: Mapping[str, tf.Tensor],
         state: Mapping[str, tf.Tensor],
-        noise: tf.Tensor,
+        noise: Noise,
         goal: Mapping[str, tf.Tensor],
     ) -> tuple[tf.Tensor, Tensors]:
-        belief, embedding = self.believe(observation, state), self._world.see(observation).embedding
+        world, percept = self._world, self._world.see(observation)
+        belief = world.observe_step(state["belief"], state["action"], world.evidence_of(percept))
+        embedding = percept.embedding
         logged = self._cloning.for_acting(embedding, state["seen"], state["time"] > 0)
-        changed = {"belief": belief.features, "seen": embedding}
+        changed = {"belief": belief, "seen": embedding}
         if not self._spec.reward:
             return logged.mode(), changed
         own, plan = self.proposals(belief, state, noise)
         if self._settings.planner.method == "policy":
             return own[:, 0], changed
-        firsts = [logged.mode()[:, None], own, logged.alternatives(tf.stack([noise, 2]))]
+        firsts = [
+            logged.mode()[:, None],
+            own,
+            logged.alternatives(noise.seed + tf.constant([0, 2])),
+        ]
         firsts, caution = (
             tf.concat(firsts, 1),
             self._settings.critic.caution * self._cloning.caution,
@@ -95,7 +102,7 @@ class _Likelihood:
     """Follows `uncertainty.ActionModel`, in the kinder of two views of an imagined state."""
 
     def __init__(
-        self, world: WorldModel, cloning: BehaviourCloning, sample: Mapping[str, np.ndarray]
+        self, world: TrackingModel, cloning: BehaviourCloning, sample: Mapping[str, np.ndarray]
     ) -> None:
         self._world, self._cloning = world, cloning
         seen = world.see(sample).embedding

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
-from planetrun.policy import critic
-from planetrun.policy.controller import Controller, legalise
+from planetrun.policy import critic_losses
+from planetrun.policy.controller import Controller, Noise, legalise
 from planetrun.policy.imitation.learner import Imitation
 from planetrun.policy.imitation.memory import UNTRIED
 from planetrun.policy.imitation.network import join_vectors
@@ -44,7 +44,7 @@ class Imitator:
         return self._controller.initial_state(envs) | blanks
 
     def act(
-        self, observation: Tensors, state: Tensors, noise: tf.Tensor, goal: Tensors
+        self, observation: Tensors, state: Tensors, noise: Noise, goal: Tensors
     ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         now, pose = self._network.view(observation), join_vectors(self._spec, observation)
         time = state["time"][0]
@@ -64,7 +64,7 @@ class Imitator:
         chunk, tried = tf.cond(due, recalled, lambda: (state["chunk"], state["tried"]))
         belief = self._controller.believe(observation, state)
         changed = dict(zip(self._seen, now, strict=True)) | {"tried": tried}
-        changed |= {"belief": belief.features, "chunk": tf.concat([chunk[:, 1:], chunk[:, -1:]], 1)}
+        changed |= {"belief": belief, "chunk": tf.concat([chunk[:, 1:], chunk[:, -1:]], 1)}
         copied = steadied(chunk[:, 0])
         if not self._spec.reward:
             return copied, changed
@@ -73,12 +73,12 @@ class Imitator:
         if not self._settings.train.online:  # In an env, it finds out what other actions do.
             firsts = tf.stack(list(map(steadied, tf.unstack(firsts, axis=1))), 1)
         imitation, settings = self._imitation, self._settings
-        weight = critic.uncertainty_penalty(imitation, settings)
+        weight = critic_losses.uncertainty_penalty(imitation, settings)
         scores = self._controller.value_of_firsts(belief, firsts, plan, weight, noise)
-        scores -= critic.cloning_penalty(imitation, settings, firsts, copied[:, None])
+        scores -= critic_losses.cloning_penalty(imitation, settings, firsts, copied[:, None])
         return tf.gather(firsts, tf.argmax(scores, -1), batch_dims=1), changed | {"plan": plan}
 
-    def candidates(self, belief: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor] | None:
+    def candidates(self, belief: tf.Tensor, noise: Noise) -> tuple[tf.Tensor, tf.Tensor] | None:
         return self._controller.candidates(belief, noise) if self._spec.reward else None
 
     def _between(self, copied: tf.Tensor, own: tf.Tensor) -> tf.Tensor:

@@ -23,6 +23,7 @@ _NAMES = {
     "reconstruction/": "loss",
     "validation/": "loss",
     "critic/": "loss",
+    "goals/": "loss",
     "gradients/": "gradients",
     "schedule/learning_rate": "learning_rate",
     "schedule/exploration_": "exploration_rate",
