@@ -55,7 +55,7 @@ class Camera(tf.Module):
         if model.landmarks:
             self.finder = Finder(maker, self.layout, model.landmarks, f"{name}/landmarks")
         wide = 2 * model.hidden_size
-        size = self.encoder.size if self.encoder else self.codec.raw_size + 5 * model.landmarks
+        size = (self.encoder.size if self.encoder else self.codec.raw_size) + 5 * model.landmarks
         self.mix = maker.hidden(size, wide, f"{name}/mix")
         self.code = Dense(maker, wide, model.code_size, f"{name}/code")
 

@@ -88,11 +88,8 @@ class DirectModel(WorldModel):
         return observation
 
     def loss(self, batch: Mapping[str, Any], weights: Weights, unroll: bool = False) -> ModelLoss:
-        scales, size, shift = (
-            self._settings.loss,
-            batch["mask"].shape[0],
-            self._settings.train.shift,
-        )
+        scales, shift = self._settings.loss, self._settings.train.shift
+        size = batch["mask"].shape[0]
 
         def windows(x: tf.Tensor) -> tf.Tensor:
             return tf.reshape(x, [size, -1, *x.shape[1:]])

@@ -1,4 +1,4 @@
-"""Small predictors of the next latent, whose disagreement says how unsure the model is."""
+"""Small predictors of what the next observation adds, whose disagreement says how unsure the model is."""
 
 import numpy as np
 import tensorflow as tf
@@ -33,7 +33,7 @@ class Ensemble(tf.Module):
         return self._disagreement(self._guesses(features, action))
 
     def loss(self, features: tf.Tensor, action: tf.Tensor, following: tf.Tensor) -> tf.Tensor:
-        """`[N]`, for the latents `[N, Z]` that followed. It trains nothing but the ensemble."""
+        """`[N]`, for what was novel `[N, Z]` next. It trains nothing but the ensemble."""
         guesses = self._guesses(tf.stop_gradient(features), action)
         error = tf.math.squared_difference(guesses, tf.stop_gradient(following))
         # Least where the disagreement has a mean of 1.

@@ -122,7 +122,7 @@ def test_mistakes_are_named(offline_run):
         (lambda: agent.act(image), r"dict with \['image', 'state'\]"),
         (lambda: agent.act({"image": image, "state": [0, 0]}), r"'state' should be a vector"),
         (lambda: agent.act({"image": image, "state": [np.nan]}), "NaN"),
-        (lambda: agent.model.imagine(np.zeros(3), [[0]]), r"shape \[94\]"),
+        (lambda: agent.model.imagine(np.zeros(3), [[0]]), r"shape \[96\]"),
         (lambda: planetrun.load(offline_run, checkpoint="best"), "never evaluated"),
         (lambda: planetrun.load(offline_run, settings={"model.deter_size": 9}), "deter_size"),
     ]:

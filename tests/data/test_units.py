@@ -97,13 +97,13 @@ def test_a_run_on_normalised_logs_asks_when_it_meets_the_env_and_takes_its_bound
     played = episodes(tmp_path / "played")[0]["action"]
     np.testing.assert_allclose(np.ptp(played, axis=0), 2 * np.ptp(logged, axis=0), 1e-6)
 
-    # The env pays the size of an action, and a policy this new barely heeds what it sees.
+    # The env pays the size of an action, and the first is chosen alike in both units.
     look = "visualize", run, *env, "--episodes", 1
     (whole,), (half,) = (
-        json_of(*look, set=[f"data.action_units={units}", "planner.method=policy"])["returns"]
+        json_of(*look, set=[f"data.action_units={units}", "env.max_decisions=1"])["returns"]
         for units in ("normalised", "env")
     )
-    assert whole == pytest.approx(2 * half, rel=0.2) and half > 0
+    assert whole == pytest.approx(2 * half, rel=1e-3) and half > 0
 
     train(run, *env, "--env-steps", 20, set=told)
     action = RunDir(run).read_config()[1].action

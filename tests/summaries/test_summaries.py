@@ -40,7 +40,7 @@ def test_every_hundred_updates_has_losses_a_gif_and_a_plot(offline_run):
 
 def test_all_writes_every_kind(offline_run):
     found = summaries(offline_run)
-    sizes = {"gradients/gru/gates/kernel": 48 * 96, "variables/actor/out/kernel": 32 * 2}
+    sizes = {"gradients/gru/gates/kernel": 64 * 64, "variables/actor/out/kernel": 32 * 2}
     assert {"activations/deter", "activations/prior_std"} <= found.keys()
     for tag, size in sizes.items():
         _, value = found[tag][-1]
