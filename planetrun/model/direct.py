@@ -34,6 +34,8 @@ class DirectModel(WorldModel):
         self._widths, self.novel_size = (measured, pictured), width
         of_camera = np.arange(self._per_camera) < model.code_size
         self._learned = np.append(np.zeros(measured, bool), np.tile(of_camera, len(keys)))
+        # Learned numbers mix what the agent moves with what it does not, and landmarks do not.
+        self.compared = ~self._learned | (not model.landmarks)
         self.vectors = Standardiser(vectors) if vectors else None
         self.cameras = [
             Camera(maker, spec.observations[key], model, self.features, f"camera{number}")

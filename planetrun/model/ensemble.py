@@ -1,4 +1,4 @@
-"""Small predictors of what the next observation adds, whose disagreement says how unsure the model is."""
+"""Small predictors of the next step, whose disagreement says how unsure the model is."""
 
 import numpy as np
 import tensorflow as tf

@@ -23,12 +23,14 @@ class WorldModel(tf.Module):
         features: F.
         gains: `[F]`, by which the policy and Q multiply a state.
         novel_size: Of what `novel` gives.
+        compared: True for the columns of a code in which a goal is compared.
     """
 
     cameras: list[Any]
     vectors: Standardiser | None
     gains: np.ndarray
     novel_size: int
+    compared: np.ndarray
 
     def __init__(self, maker: Maker, spec: Spec, settings: Settings, features: int) -> None:
         super().__init__()

@@ -1,5 +1,6 @@
 """How many steps apart two observations are, learned from the episodes alone."""
 
+import numpy as np
 import tensorflow as tf
 
 from planetrun.model.layers import Maker, Residual
@@ -19,18 +20,19 @@ class Distance(tf.Module):
     al., 2023). It is symmetric, so it does not know that some steps cannot be undone.
     """
 
-    def __init__(self, maker: Maker, code: int, width: int) -> None:
+    def __init__(self, maker: Maker, compared: np.ndarray, width: int) -> None:
         super().__init__()
-        self.net = Residual(maker, code, width, _BLOCKS, _DIMENSIONS, "distance")
+        self._compared = compared.astype(np.float32)
+        self.net = Residual(maker, len(compared), width, _BLOCKS, _DIMENSIONS, "distance")
 
     def __call__(self, code: tf.Tensor, goal: tf.Tensor) -> tf.Tensor:
         """`[N]`, for `[N, W]` codes."""
-        return _apart(*tf.split(self.net(tf.concat([code, goal], 0)), 2))
+        return _apart(*tf.split(self.net(self._compared * tf.concat([code, goal], 0)), 2))
 
     def loss(self, code: tf.Tensor, following: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """`[B, K]`, for the two ends `[B, K, W]` of steps from anywhere, and such noise."""
         ends = tf.stack([code, following + _JITTER * noise])
-        places = self.net(tf.reshape(ends, [-1, code.shape[-1]]))
+        places = self.net(self._compared * tf.reshape(ends, [-1, code.shape[-1]]))
         here, there = tf.unstack(tf.reshape(places, [*ends.shape[:3], -1]))
         spread = tf.reduce_mean(tf.math.log1p(_apart(here[:, :, None], there[:, None])), -1)
         return _STEP_WEIGHT * tf.square(tf.nn.relu(_apart(here, there) - 1)) - spread

@@ -16,6 +16,9 @@ Tensors = Mapping[str, tf.Tensor]
 
 # No critic speaks for what lies past the horizon, so the search is at least this wide.
 _LEAST_SEARCH = {"horizon": 6, "iterations": 3, "candidates": 128, "elites": 12}
+# A part of a picture counts only if plans move it by this share of what they move most, as a
+# variance, and in full from twice that. The rest is light and things that pass.
+_LEAST_REACH = 0.03
 
 
 class GoalSeeker:
@@ -63,6 +66,9 @@ class GoalSeeker:
     ) -> Callable[[tf.Tensor], tf.Tensor]:
         """Maps `[envs, N, horizon, F]` futures to distances in the keys that `goal` has."""
         world, given = self._world, self._world.columns(goal)
+        pictured = given & world.columns(self._spec.keys("image"))
+        if pictured.any():
+            pictured &= world.compared
         # Less any bias in what the model makes of a state.
         wanted = world.code({**observation, **goal}) - world.code(observation)
         wanted += world.code_of(belief)
@@ -70,7 +76,14 @@ class GoalSeeker:
         def miss(futures: tf.Tensor) -> tf.Tensor:
             _, count, horizon, features = futures.shape
             codes = world.code_of(tf.reshape(futures, [-1, features]))
-            goals = tf.where(given, repeat(wanted, count * horizon), codes)
+            heeded = tf.zeros_like(wanted) + given.astype("f")
+            if pictured.any():
+                last = tf.reshape(codes, [-1, count, horizon, len(given)])[:, :, -1]
+                reach = tf.math.reduce_variance(last, 1) * pictured.astype("f")
+                least = _LEAST_REACH * tf.reduce_max(reach, -1, keepdims=True) + 1e-12
+                heeded *= tf.where(pictured, tf.clip_by_value(reach / least - 1, 0, 1), 1.0)
+            lacking = repeat(wanted, count * horizon) - codes
+            goals = codes + repeat(heeded, count * horizon) * lacking
             apart = (
                 self._distance(codes, goals) if self._distance else tf.norm(codes - goals, axis=1)
             )

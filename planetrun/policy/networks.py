@@ -56,7 +56,7 @@ class Networks(tf.Module):
             )
             variables.copy(self.q, self.target_q)
         if maker.normed:
-            self.distance = Distance(maker, world.novel_size, -(-settings.model.hidden_size // 2))
+            self.distance = Distance(maker, world.compared, -(-settings.model.hidden_size // 2))
         if settings.model.imitation:
             self.imitation = Imitation(maker, settings, spec)
 

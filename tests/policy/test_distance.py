@@ -17,7 +17,7 @@ def on_the_track(step):
 
 def test_a_distance_counts_the_steps_of_the_way_round():
     rng = np.random.default_rng(0)
-    distance = Distance(Maker(rng), 2, 32)
+    distance = Distance(Maker(rng), np.ones(2), 32)
     optimizer = Optimizer(trainable(distance), TrainSettings(), 2e-3)
 
     @tf.function(autograph=False)
