@@ -37,8 +37,8 @@ def waves(grid: np.ndarray) -> np.ndarray:
 class Camera(tf.Module):
     """A foreground's smooth part is its light, and the rest is its detail.
 
-    Light and backdrops cover the most pixels, and would take up the whole code. So the encoder
-    reads only the detail, and the light has a fixed share of the decoder's loss.
+    Light and backdrops cover the most pixels, and would take up the whole code. So the patches'
+    encoder reads only the detail, and the light has a fixed share of the decoder's loss.
     """
 
     def __init__(

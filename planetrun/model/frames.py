@@ -14,6 +14,15 @@ from planetrun.model.patches import Patches
 from planetrun.observations import ObservationSpec
 
 
+def keypoint_features(moments: list[tf.Tensor]) -> list[tf.Tensor]:
+    """From weighted sums of 1, y, x, yy, xx and yx to a mass, a centre and a spread."""
+    mass, *sums = moments
+    y, x, yy, xx, yx = (total / (mass + constants.LEAST_MASS) for total in sums)
+    places = [constants.PLACE_GAIN * place for place in (y, x)]
+    spreads = [constants.SPREAD_GAIN * s for s in (yy - y * y, xx - x * x, yx - y * x)]
+    return [constants.MASS_GAIN * tf.math.log1p(mass), *places, *spreads]
+
+
 class PatchCodec(Patches):
     """Dense layers on 4x4 patches, through keypoints, a feature map, or both.
 
@@ -61,11 +70,7 @@ class PatchCodec(Patches):
 
     def _keypoints(self, stem: tf.Tensor) -> list[tf.Tensor]:
         """The mass, centre and spread of each channel of `[N, patches, C]`, as six `[N, C]`."""
-        mass, *sums = self.moments(stem)
-        y, x, yy, xx, yx = (total / (mass + constants.LEAST_MASS) for total in sums)
-        places = [constants.PLACE_GAIN * place for place in (y, x)]
-        spreads = [constants.SPREAD_GAIN * s for s in (yy - y * y, xx - x * x, yx - y * x)]
-        return [constants.MASS_GAIN * tf.math.log1p(mass), *places, *spreads]
+        return keypoint_features(self.moments(stem))
 
     def decode(self, features: tf.Tensor) -> tf.Tensor:
         model = self._model

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun import images
+from planetrun.model.frames import keypoint_features
 from planetrun.model.layers import Maker, product
 from planetrun.model.patches import channel_span, resize, shifted
 from planetrun.observations import ObservationSpec
@@ -15,7 +16,6 @@ _PIXELS_A_SHIFT = 48  # Training moves a frame by up to one pixel for so many of
 # The first widths of the windows, in an image that spans -1..1. A narrow one tells a small object
 # from an arm of the same colour, and a wide one follows a body wherever it goes.
 _WIDTHS, _CENTRE_SPREAD = (0.25, 0.25, 1.0), 0.4
-_LEAST_MASS = 0.05  # A channel that responds to nothing stays in the middle.
 
 
 class Keypoints(tf.Module):
@@ -87,11 +87,8 @@ class Keypoints(tf.Module):
         _, rows, columns = self._powers[:3, :, None]
         distance = tf.square(rows - self.rows) + tf.square(columns - self.columns)
         window = tf.exp(-0.5 * distance * tf.exp(-2 * self.log_width))
-        mass, *sums = tf.unstack(tf.matmul(self._powers, response * window), axis=1)
-        y, x, yy, xx, yx = (total / (mass + _LEAST_MASS) for total in sums)
-        # Scaled to vary about equally.
-        spread = [10 * (yy - y * y), 10 * (xx - x * x), 10 * (yx - y * x)]
-        return tf.concat([0.3 * tf.math.log1p(mass), 3 * y, 3 * x, *spread], -1)
+        moments = tf.unstack(tf.matmul(self._powers, response * window), axis=1)
+        return tf.concat(keypoint_features(moments), -1)
 
 
 def _convolve(frames: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

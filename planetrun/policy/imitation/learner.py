@@ -11,6 +11,7 @@ import tensorflow as tf
 from planetrun.config.settings import Settings
 from planetrun.demonstration import CHUNK, Demonstration, Examples
 from planetrun.model.layers import Maker
+from planetrun.model.world import flat
 from planetrun.policy.imitation.memory import UNTRIED, Entries, Memory
 from planetrun.policy.imitation.network import Network, View, join_vectors
 from planetrun.policy.imitation.profile import LONGEST_PLAYED, ActionProfile
@@ -190,4 +191,4 @@ def _joined(parts: Iterable[Examples]) -> Examples:
 
 def _flat(examples: Examples) -> Examples:
     """From `[B, K, ...]` to `[B * K, ...]`."""
-    return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), examples)
+    return tf.nest.map_structure(flat, examples)
