@@ -105,7 +105,7 @@ def total(
     parts = [value for name, value in metrics.items() if name.startswith("reconstruction/")]
     metrics |= {
         "loss/total": loss,
-        "loss/frames": tf.add_n(parts),
+        "loss/frames": sum(parts),
         "loss/divergence": tf.reduce_sum(divergence * weights.rows),
     }
     activations = {

@@ -9,6 +9,7 @@ from planetrun.config.settings import Settings
 from planetrun.model import ensemble, losses
 from planetrun.model.objectives import Metrics, Weights
 from planetrun.model.world import flat
+from planetrun.policy import backward
 from planetrun.policy.imitation.learner import Imitation
 from planetrun.policy.networks import Networks
 from planetrun.policy.recent import Rows, Transitions
@@ -108,31 +109,28 @@ def gradients(
     The policy climbs the target Q in the states that the targets need anyway, which saves a pass.
     """
     actor, q, shape = networks.actor, networks.q, lesson.total.shape
+    lesson = Lesson(*map(tf.stop_gradient, lesson))
     rows = Lesson(*map(flat, lesson))
     weight, acting = (x / (shape.num_elements() * replicas) for x in (rows.weight, rows.acting))
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(actor.variables)
-        choice = actor(rows.reached, flat(noise))
-        value = climbed = networks.target_q(rows.reached, choice.expected)
-        if networks.imitation:
-            penalty = cloning_penalty(networks.imitation, settings, choice.expected, rows.logged)
-            climbed -= rows.copied * penalty
-        temperature = tf.stop_gradient(tf.exp(actor.log_temperature))
-        entropy, share = tf.reduce_sum(acting * choice.entropy), tf.reduce_sum(acting)
-        actor_loss = -tf.reduce_sum(acting * climbed) - temperature * entropy
-        excess = tf.stop_gradient(entropy - share * actor.target_entropy)
-        loss = actor_loss + actor.log_temperature * excess
-    found = {"actor": tape.gradient(loss, list(actor.variables))}
+    choice = actor(rows.reached, flat(noise))
+    value = climbed = networks.target_q(rows.reached, choice.expected)
+    if networks.imitation:
+        penalty = cloning_penalty(networks.imitation, settings, choice.expected, rows.logged)
+        climbed -= rows.copied * penalty
+    temperature = tf.stop_gradient(tf.exp(actor.log_temperature))
+    entropy, share = tf.reduce_sum(acting * choice.entropy), tf.reduce_sum(acting)
+    actor_loss = -tf.reduce_sum(acting * climbed) - temperature * entropy
+    excess = tf.stop_gradient(entropy - share * actor.target_entropy)
+    loss = actor_loss + actor.log_temperature * excess
+    found = {"actor": backward.gradients(loss, actor.variables)}
 
     target = losses.lambda_return(lesson.total, lesson.discount, tf.reshape(value, shape), _LAMBDA)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(q.variables)
-        estimate, effects = q.with_effects(rows.state, rows.action)
-        q_loss = tf.reduce_sum(weight * tf.math.squared_difference(estimate, flat(target)))
-        missed = tf.math.squared_difference(effects, rows.effects)
-        missed = missed[:, 0] + tf.reduce_mean(missed[:, 1:], -1)
-        loss = q_loss + _EFFECTS_WEIGHT * tf.reduce_sum(weight * missed)
-    found["q"] = tape.gradient(loss, list(q.variables))
+    estimate, effects = q.with_effects(rows.state, rows.action)
+    q_loss = tf.reduce_sum(weight * tf.math.squared_difference(estimate, flat(target)))
+    missed = tf.math.squared_difference(effects, rows.effects)
+    missed = missed[:, 0] + tf.reduce_mean(missed[:, 1:], -1)
+    loss = q_loss + _EFFECTS_WEIGHT * tf.reduce_sum(weight * missed)
+    found["q"] = backward.gradients(loss, q.variables)
     return found, {
         "critic/q_loss": q_loss,
         "critic/q": tf.reduce_sum(weight * estimate),

@@ -1,6 +1,6 @@
 """The gradients of each loss, by the name of the optimizer that takes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -8,7 +8,7 @@ import tensorflow as tf
 from planetrun.config.settings import Settings
 from planetrun.model import objectives
 from planetrun.model.world import flat
-from planetrun.policy import critic_losses
+from planetrun.policy import backward, critic_losses
 from planetrun.policy.critic_losses import DRAWS
 from planetrun.policy.networks import Networks
 from planetrun.policy.recent import Rows, Transitions
@@ -33,19 +33,13 @@ def of_model(
 ) -> tuple[Gradients, objectives.ModelLoss]:
     """For the world model and its ensemble."""
     world, ensemble = networks.world, networks.ensemble
-
-    def model_loss() -> tuple[tf.Tensor, objectives.ModelLoss]:
-        loss = world.loss(batch, weights, unroll)
-        return loss.loss, loss
-
-    def ensemble_loss() -> tuple[tf.Tensor, None]:
-        assert ensemble
+    loss = world.loss(batch, weights, unroll)
+    found = _of("model", world, loss.loss)
+    if ensemble:
         before, after = flat(loss.states[:, :-1]), world.novel(flat(loss.states[:, 1:]))
         error = ensemble.loss(before, flat(batch["action"][:, 1:]), after)
-        return tf.reduce_sum(flat(weights.transitions) * error), None
-
-    found, loss = _descent("model", world, model_loss)
-    return found | (_descent("ensemble", ensemble, ensemble_loss)[0] if ensemble else {}), loss
+        found |= _of("ensemble", ensemble, tf.reduce_sum(flat(weights.transitions) * error))
+    return found, loss
 
 
 def of_imitation(
@@ -54,7 +48,8 @@ def of_imitation(
     """Also returns the loss."""
     imitation = networks.imitation
     assert imitation
-    return _descent("imitation", imitation, lambda: (imitation.loss(batch, weight),) * 2)
+    loss = imitation.loss(batch, weight)
+    return _of("imitation", imitation, loss), loss
 
 
 def of_distance(
@@ -64,12 +59,8 @@ def of_distance(
     distance, ends = networks.distance, (drawn.first.state, drawn.following)
     assert distance
     here, there = (tf.reshape(networks.world.code_of(flat(x)), noise.shape) for x in ends)
-
-    def loss() -> tuple[tf.Tensor, tf.Tensor]:
-        mean = tf.reduce_mean(distance.loss(here, there, noise)) / replicas
-        return mean, mean
-
-    return _descent("distance", distance, loss)
+    loss = tf.reduce_mean(distance.loss(here, there, noise)) / replicas
+    return _of("distance", distance, loss), loss
 
 
 def of_replay(
@@ -100,13 +91,5 @@ def of_rollouts(
     return critic_losses.gradients(networks, settings, lesson, by_step(noise[:, 1]), replicas)[0]
 
 
-def _descent(
-    name: str, module: tf.Module, function: Callable[[], tuple[tf.Tensor, Any]]
-) -> tuple[Gradients, Any]:
-    """The gradients of the first thing that a function returns, and the second."""
-    sources = list(module.trainable_variables)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(sources)
-        loss, other = function()
-    # A weight of the user's own part may take no part in the loss.
-    return {name: tape.gradient(loss, sources, unconnected_gradients="zero")}, other
+def _of(name: str, module: tf.Module, loss: tf.Tensor) -> Gradients:
+    return {name: backward.gradients(loss, module.trainable_variables)}

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -52,13 +53,25 @@ def train(
     logging.info("%s", team.describe(settings.train))
     warn_of_unused_gpu(team)
     try:
-        with contextlib.ExitStack() as stack:
+        with _sums_in_order(), contextlib.ExitStack() as stack:
             if team.is_chief:
                 _lead(run, settings, given, saved, team, profile, others_cpu, stop, stack)
             else:
                 _follow(run, team, stop, stack)
     except tf.errors.OpError as error:
         raise _explain(error, run, team) from None
+
+
+@contextlib.contextmanager
+def _sums_in_order() -> Iterator[None]:
+    """The arithmetic optimizer would join sums into the AddN that `policy.backward` avoids."""
+    option = "arithmetic_optimization"
+    before = tf.config.optimizer.get_experimental_options().get(option)
+    tf.config.optimizer.set_experimental_options({option: False})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({option: before})
 
 
 def _lead(

@@ -100,7 +100,9 @@ def test_a_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
         networks, SETTINGS, start, column(1, 2)[:, None], tf.constant(0.0)
     )
     assert lesson.reached.numpy().ravel().tolist() == [1, 3]
-    found, metrics = critic_losses.gradients(networks, SETTINGS, lesson, column(2, 3)[:, None], 1)
+    found, metrics = tf.function(
+        lambda: critic_losses.gradients(networks, SETTINGS, lesson, column(2, 3)[:, None], 1)
+    )()
     last = 3 + 0.4 * 2 * (3 + 3)
     first = 1 + 0.4 * (0.1 * 2 * (1 + 2) + 0.9 * last)
     # The two steps have the weights 1/2 and 1/4, and Q is 1 and 3 in them.

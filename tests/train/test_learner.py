@@ -178,6 +178,15 @@ def test_padding_reaches_no_loss_and_no_gradient(ragged):
         np.testing.assert_array_equal(clean, dirty)
 
 
+def test_no_sum_in_an_update_has_an_order_that_depends_on_timing(ragged):
+    settings, spec, sampler = parts(ragged)
+    step = tf.function(Learner(settings, spec, Team(ONE, "cpu")).step, autograph=False)
+    batch = tf.nest.map_structure(tf.constant, sampler.batch(0))
+    graph = step.get_concrete_function(batch, tf.constant(1.0)).graph.as_graph_def()
+    nodes = [*graph.node, *(x for function in graph.library.function for x in function.node_def)]
+    assert {node.attr["N"].i for node in nodes if node.op == "AddN"} == {2}
+
+
 def test_an_update_reports_the_wait_for_its_batch(ragged):
     settings, spec, sampler = parts(ragged, "critic.enabled=false")
     ready = threading.Event()
