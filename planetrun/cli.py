@@ -463,15 +463,23 @@ def compare(runs: tuple[Path, ...], out: Path, allowed: tuple[str, ...], as_json
 
 @main.command()
 @click.argument("run", type=PATH)
-@click.option("--out", type=PATH, required=True, help="The SavedModel directory to write.")
+@click.option("--out", type=PATH, required=True, help="The directory to write.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["savedmodel", "litert"]),
+    default="savedmodel",
+    show_default=True,
+    help="savedmodel needs TensorFlow. litert needs only NumPy and ai-edge-litert.",
+)
 @_checkpoint
 @_assignments
-def export(run: Path, out: Path, checkpoint: str, **flags: Any) -> None:
-    """Write a run's agent as a SavedModel that needs only TensorFlow."""
+def export(run: Path, out: Path, form: str, checkpoint: str, **flags: Any) -> None:
+    """Write a run's agent in a form that runs without planetrun."""
     given = _given(flags, "export")
     _start(tensorflow=True)
-    from planetrun.export.saved_model import export
+    from planetrun.export.command import export
     from planetrun.loading import load_trained
 
-    export(load_trained(run, checkpoint, given), out)
+    export(load_trained(run, checkpoint, given), out, form)
     _say(f"Exported {run} to {out}.")

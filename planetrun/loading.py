@@ -35,7 +35,8 @@ def load_trained(
     settings = resolve.resume(saved, given or {})
     if checkpoint not in ("latest", "best"):
         raise PlanetrunError(f"The checkpoint must be 'latest' or 'best', not {checkpoint!r}.")
-    if checkpoint == "best" and not checkpoint_files.steps(run.best):
+    evaluated = checkpoint == "best" and checkpoint_files.steps(run.best)
+    if checkpoint == "best" and not evaluated and saved.train.online:
         raise PlanetrunError(
             f"{run.path} has no best checkpoint, because it was never evaluated. Use the latest."
         )
@@ -45,7 +46,8 @@ def load_trained(
         action = _recovered(run, settings, spec, data)
     spec = spec.model_copy(update={"action": action})
     agent = (released.builder(run.version(), saved) or factory.build)(settings, spec)
-    directory = run.best if checkpoint == "best" else run.checkpoints
+    # An offline run has no evaluations, and its last weights are its best.
+    directory = run.best if evaluated else run.checkpoints
     step, _ = checkpoint_files.restore(directory, agent.weights)
     return Trained(run, settings, spec, agent, step)
 

@@ -1,11 +1,13 @@
 """This process: starting TensorFlow in it, and what it has used."""
 
+import contextlib
 import gc
 import importlib
 import logging
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,16 +57,23 @@ def start_tensorflow() -> None:
         _import_quickly()
         return
     # Some start-up lines are printed by native code before it reads the log level.
+    with silenced():
+        _import_quickly()
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drops what native code writes to the standard error."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:
         with Path(os.devnull).open("w") as null:
             os.dup2(null.fileno(), 2)
-            _import_quickly()
+            yield
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-    logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
 def _import_quickly() -> None:

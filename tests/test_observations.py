@@ -16,7 +16,7 @@ from planetrun.agent.public import Agent
 from planetrun.config.settings import EnvSettings
 from planetrun.envs.simulator import Simulator
 from planetrun.export.graph_ops import GRAPH
-from planetrun.export.saved_model import export
+from planetrun.export.command import export
 from planetrun.loading import load_trained
 from planetrun.observations import ObservationSpec, Reader
 
@@ -102,7 +102,7 @@ def exported(trained, tmp_path_factory):
     action = trained.spec.action.bounded([[1.9], [2.1]], "declared")
     changes = {"fps": 30.0, "names": {"action": ("push",)}, "action": action}
     changed = trained._replace(spec=trained.spec.model_copy(update=changes))
-    export(changed, out)
+    export(changed, out, "savedmodel")
     return tf.saved_model.load(str(out)), out, Agent(changed)
 
 

@@ -7,7 +7,7 @@ from planetrun.agent.interface import Losses, NoPolicy, Normalisation, Parameter
 
 
 class Linear:
-    reviews, state_size = (), 1
+    reviews, state_size, monitor, edited = (), 1, None, ()
 
     def __init__(self, settings, spec, training=False, original=None):
         self.noise_shapes, self.net = {}, tf.Module()
@@ -52,7 +52,7 @@ class Linear:
     def imagine(self, state, action):
         return state[:, None] + self.net.gain * tf.cumsum(action, 1)
 
-    def decode(self, state):
+    def decode(self, state, reference=None):
         return {"state": state}
 
     def outcome(self, state):

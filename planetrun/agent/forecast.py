@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from planetrun.agent.predictor import Predictor
+from planetrun.agent.predictor import Origin, Predictor
+from planetrun.clip import HORIZON
 from planetrun.specs import Episode, Spec
 
-# Open-loop predictions start once the model has seen this many rows, and go this far.
-CONTEXT, HORIZON = 5, 15
+# Open-loop predictions start once the model has seen this many rows.
+CONTEXT = 5
 _MOST_STARTS = 16
 # A contest averages frames down to about this many pixels a side. No model can predict a camera's
 # noise, which would otherwise hide the difference that the actions make.
@@ -45,11 +46,14 @@ class Forecast:
     def observations(self, rows: int) -> dict[str, np.ndarray]:
         """The first rows, reconstructed for `CONTEXT` and then imagined for `HORIZON`, in turn."""
         states = self.states[:rows].copy()
-        starts = np.arange(CONTEXT - 1, len(states) - 1, CONTEXT + HORIZON)
+        origins = np.arange(len(states))
+        starts = origins[CONTEXT - 1 : -1 : CONTEXT + HORIZON]
         if len(starts):
             imagined, targets = self._open_loop(starts)
-            states[targets[targets < len(states)]] = imagined[targets < len(states)]
-        return self._predictor.decode(states)
+            valid = targets < len(states)
+            states[targets[valid]] = imagined[valid]
+            origins[targets[valid]] = starts.repeat(valid.sum(axis=1))
+        return self._decode(states, origins, np.arange(len(states)))
 
     def errors(self) -> dict[str, np.ndarray]:
         """Open-loop errors `[starts, HORIZON]`, NaN past the end, beside repeating the last row.
@@ -62,7 +66,9 @@ class Forecast:
         valid, targets = targets < self._rows, np.minimum(targets, self._rows - 1)
         episode, subject = self._episode, subjects(self._spec)[0]
         guesses = {
-            "frame_error": self._predictor.decode(imagined.reshape(targets.size, -1)),
+            "frame_error": self._decode(
+                imagined.reshape(targets.size, -1), starts.repeat(HORIZON), targets.ravel()
+            ),
             "frame_baseline": self._at(starts.repeat(HORIZON)),
         }
         errors = {
@@ -86,12 +92,20 @@ class Forecast:
         borrowed = rng.integers(len(others), size=(len(starts), 1)) + np.arange(HORIZON)
         misled = self._predictor.imagine(self.states[starts], others[borrowed % len(others)])
         valid = targets < self._rows
-        guesses = [self._predictor.decode(states[valid]) for states in (imagined, misled)]
-        guesses.append(self._at(starts.repeat(valid.sum(axis=1))))
+        origins = starts.repeat(valid.sum(axis=1))
+        guesses = [self._decode(x[valid], origins, targets[valid]) for x in (imagined, misled)]
+        guesses.append(self._at(origins))
         return {
             name: np.array([self._error(name, x, targets[valid], _coarse).sum() for x in guesses])
             for name in subjects(self._spec)
         }
+
+    def _decode(
+        self, states: np.ndarray, origins: np.ndarray, rows: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Of `[N, F]` states that stand for some rows, and were imagined from others."""
+        origin = Origin(self._episode, self.states, origins, rows - origins)
+        return self._predictor.decode(states, origin)
 
     def _at(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {key: self._episode[key][rows] for key in self._spec.observations}

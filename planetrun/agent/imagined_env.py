@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from planetrun.agent.interface import Agent, Tensors
 from planetrun.agent.predictor import in_stored_types
+from planetrun.clip import Reference
 from planetrun.specs import Episode, Spec, task_of
 
 # Of a column's range. Logs seldom reach the very ends of what their robot can do.
@@ -18,6 +19,7 @@ class Belief(NamedTuple):
     """Where `[N]` imagined episodes are."""
 
     state: tf.Tensor
+    first: Reference
     carry: Any  # Of the agent's `Uncertainty`.
 
 
@@ -79,15 +81,17 @@ class ImaginedEnv:
         rows = {key: x[:, None] for key, x in observation.items()}
         state = self._agent.observe(blank, rows, still[:, None])[:, 0]
         carry = self._uncertainty.initial_state(observation, task) if self._uncertainty else ()
-        return Belief(state, carry)
+        frames = {key: observation[key] for key in self._agent.edited}
+        # A policy is shown the editor's sharpest drawing, however long it has been imagining.
+        return Belief(state, Reference(frames, state, tf.ones_like(task)), carry)
 
     def _traced_step(self, belief: Belief, action: tf.Tensor) -> tuple:
         state = self._agent.imagine(belief.state, action[:, None])[:, 0]
         reward, terminal = self._agent.outcome(state)
-        observation = in_stored_types(self._spec, self._agent.decode(state))
+        observation = in_stored_types(self._spec, self._agent.decode(state, belief.first))
         uncertainty, carry = reward * np.nan, belief.carry
         if self._uncertainty:
             step = belief.state, action, state, observation
             uncertainty, carry = self._uncertainty.step(carry, *step)
         reward *= float(self._spec.reward)
-        return Belief(state, carry), observation, reward, terminal > 0.5, uncertainty
+        return Belief(state, belief.first, carry), observation, reward, terminal > 0.5, uncertainty

@@ -16,12 +16,13 @@ from planetrun.variables import named_variables
 
 _BY_SENSOR = {
     "vector": ("world.vectors.", "imitation."),
-    "image": ("world.cameras.", "world.inverse.", "imitation."),
+    "image": ("world.cameras.", "world.inverse.", "imitation.", "editor."),
 }
 # What was fitted to the new run's data, and not learned. A camera of one shape may be another.
 _FITTED = re.compile(
-    r"world\.(vectors\.(mean|scale)|cameras\..*\.(background|gain|low|span|contrast))"
+    r"world\.(vectors\.(mean|scale)|cameras\..*\.(background|gain|low|span|contrast|fine))"
     r"|imitation\.(explained|share|(memory|profile)\..*|network\.(mean|scale|.*\.(background|gain)))"
+    r"|monitor\..*|editor\..*\.(background|gain)"
 )
 # A column whose scale or place differs by more than so many scales is in another unit.
 _SAME_UNIT = 10

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from planetrun.clip import Reference
 from planetrun.config.settings import Settings
 from planetrun.demonstration import Demonstration
 from planetrun.errors import PlanetrunError
 from planetrun.rundir import RunDir
-from planetrun.specs import Spec
+from planetrun.specs import Episode, Spec
 
 Tensors = dict[str, tf.Tensor]
 # As `data.windows` lays it out. Its "noise" has the agent's `noise_shapes`.
@@ -122,10 +123,27 @@ class Uncertainty(Protocol):
         """Gives `[N]` values, which are above 1 outside the data, and the next `carry`."""
 
 
+class Monitor(Protocol):
+    """Follows `[N]` real episodes, and says when an observation is unlike the data."""
+
+    @property
+    def calibrated(self) -> bool: ...
+
+    def calibrate(self, episodes: Mapping[str, Callable[[], Episode | None]]) -> None:
+        """Takes a way to read each of some good episodes, by its identity."""
+
+    def initial_state(self, envs: int) -> Tensors: ...
+
+    def step(self, observation: Tensors, state: Tensors) -> Tensors:
+        """The next state, whose "uncertainty" `[N]` is above 1 for what is unlike the data."""
+
+
 class Agent(Protocol):
     """Networks that learn, act and predict. `factory.build` makes them."""
 
     state_size: int
+    edited: Sequence[str]  # The cameras that `decode` draws better with a reference.
+    monitor: Monitor | None  # Its variables are among the `weights`.
     noise_shapes: Mapping[str, tuple[int, ...]]  # Standard normal, for one window of one update.
     reviews: Container[int]  # The updates after which `adapt` is to see batches.
 
@@ -167,7 +185,7 @@ class Agent(Protocol):
     def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The states `[B, T, F]` that `[B, T, A]` actions lead to, from `[B, F]`."""
 
-    def decode(self, state: tf.Tensor) -> Tensors:
+    def decode(self, state: tf.Tensor, reference: Reference | None = None) -> Tensors:
         """The observations that `[N, F]` states stand for, as float32."""
 
     def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

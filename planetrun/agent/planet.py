@@ -14,6 +14,7 @@ from planetrun.agent.interface import (
     Batch,
     Gradients,
     Losses,
+    Monitor,
     NoPolicy,
     Normalisation,
     Parameters,
@@ -25,6 +26,7 @@ from planetrun.agent.interface import (
     Trained,
     Uncertainty,
 )
+from planetrun.clip import Reference
 from planetrun.config.settings import Settings
 from planetrun.demonstration import Demonstration
 from planetrun.model import objectives
@@ -52,6 +54,8 @@ class PlaNet:
         self.networks, self._settings, self._spec = networks, settings, spec
         self._world, self._imitation = networks.world, networks.imitation
         self.state_size = self._world.features
+        self.edited: Sequence[str] = networks.editor.keys if networks.editor else ()
+        self.monitor: Monitor | None = networks.monitor
         self.noise_shapes: Mapping[str, tuple[int, ...]] = gradients.noise_shapes(
             networks, settings, spec
         )
@@ -87,6 +91,10 @@ class PlaNet:
                 groups[name] = Parameters(trainable(module), rate / 2)
         if self._imitation:
             groups["imitation"] = Parameters(trainable(self._imitation), rate, whiten=True)
+        if networks.editor:
+            # Adam lengthens the steps of rare gradients, by the root of their rarity.
+            slower = rate / self._settings.editor_every**0.5
+            groups["editor"] = Parameters(trainable(networks.editor), slower, whiten=True)
         return groups
 
     def fit(
@@ -96,6 +104,8 @@ class PlaNet:
         source: Trained | None,
     ) -> None:
         self._world.fit(sample)
+        if self.networks.editor:
+            self.networks.editor.fit(sample)
         if self._imitation:
             self._imitation.fit(sample, shown)
         if source:
@@ -136,6 +146,9 @@ class PlaNet:
             found, metrics["loss/imitation"] = on_device(gradients.of_imitation)(
                 batch, example_weights(batch)
             )
+            first |= found
+        if networks.editor:
+            found, metrics["loss/editor"] = on_device(gradients.of_editor)(batch["clips"])
             first |= found
         rows = critic_losses.rows_of(networks, settings, batch, weights, loss.states)
         if self._recent and tracing.updating:
@@ -204,8 +217,11 @@ class PlaNet:
     def imagine(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         return self._world.imagine(state, action)
 
-    def decode(self, state: tf.Tensor) -> Tensors:
-        return self._world.decode(state)
+    def decode(self, state: tf.Tensor, reference: Reference | None = None) -> Tensors:
+        editor = self.networks.editor
+        return self._world.decode(state) | (
+            editor(state, reference) if editor and reference else {}
+        )
 
     def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         reward, terminal = self._world.outcome(state)

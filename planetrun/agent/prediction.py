@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from planetrun.agent.predictor import Predictor
+from planetrun.agent import packing
+from planetrun.agent.predictor import Origin, Predictor
 from planetrun.errors import PlanetrunError
 from planetrun.observations import Reader
 from planetrun.specs import Spec
@@ -14,18 +15,27 @@ from planetrun.trees import by_key
 
 
 class Prediction:
-    """Latent states `[..., T, F]`, the actions that led to them, and what they stand for."""
+    """States `[..., T, F]`, the actions that led to them, and what they stand for."""
 
     def __init__(
-        self, predictor: Predictor, states: np.ndarray, actions: np.ndarray, rewarded: bool
+        self,
+        predictor: Predictor,
+        spec: Spec,
+        states: np.ndarray,
+        actions: np.ndarray,
+        origin: Origin,
     ) -> None:
-        self._predictor, self._rewarded = predictor, rewarded
-        self.states, self.actions = states, actions
+        self._predictor, self._rewarded, self._origin = predictor, spec.reward, origin
+        self._states, self.actions = states, actions
+
+    @functools.cached_property
+    def states(self) -> np.ndarray:
+        return packing.pack(self._predictor.edited, self._states, self._origin)
 
     @functools.cached_property
     def observations(self) -> dict[str, np.ndarray]:
         """By key, `[..., T, *shape]` as episodes store them. Decoded on first use."""
-        return self._predictor.decode(self.states)
+        return self._predictor.decode(self._states, self._origin)
 
     @property
     def rewards(self) -> np.ndarray:
@@ -41,7 +51,7 @@ class Prediction:
 
     @functools.cached_property
     def _outcome(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._predictor.outcome(self.states)
+        return self._predictor.outcome(self._states)
 
 
 # Scores `[N]` candidate futures `[N, horizon, ...]`. Higher is better.
@@ -83,27 +93,26 @@ class Model:
         encoded[0] = 0
         batch = {key: np.stack([row[key] for row in rows])[None] for key in rows[0]}
         states = self._predictor.observe(batch, encoded[None])[0]
-        return Prediction(self._predictor, states, stored, self._spec.reward)
+        origin = Origin({key: x[0] for key, x in batch.items()}, states, np.arange(len(rows)), 0)
+        return Prediction(self._predictor, self._spec, states, stored, origin)
 
     def imagine(self, state: Any, actions: Any) -> Prediction:
         """Predicts from one state `[F]` through actions `[T, ...]`, or `[N, T, ...]`."""
         stored = self._stored(actions)
         leading = stored.shape[: stored.ndim - len(self._spec.action.stored_shape)]
-        if (
-            len(leading) not in (1, 2)
-            or 0 in leading
-            or np.shape(state) != (self._predictor.features,)
-        ):
+        size = packing.size(self._spec, self._predictor.edited, self._predictor.features)
+        if len(leading) not in (1, 2) or 0 in leading or np.shape(state) != (size,):
             raise PlanetrunError(
-                f"imagine takes one state of shape [{self._predictor.features}] and actions "
+                f"imagine takes one state of shape [{size}] and actions "
                 f"[T, ...] or [N, T, ...], but got shapes "
                 f"{list(np.shape(state))} and {list(np.shape(actions))}."
             )
         encoded = self._spec.action.encode(stored.reshape(int(np.prod(leading)), -1))
         encoded = encoded.reshape(-1, leading[-1], encoded.shape[-1])
-        start = np.tile(np.asarray(state, np.float32), (len(encoded), 1))
-        states = self._predictor.imagine(start, encoded).reshape(*leading, -1)
-        return Prediction(self._predictor, states, stored, self._spec.reward)
+        start, origin = packing.unpack(self._spec, self._predictor.edited, np.asarray(state, "f"))
+        states = self._predictor.imagine(np.tile(start, (len(encoded), 1)), encoded)
+        origin = origin._replace(ages=origin.ages + np.arange(1, leading[-1] + 1))
+        return Prediction(self._predictor, self._spec, states.reshape(*leading, -1), stored, origin)
 
     def _joined(self, actions: Any) -> Any:
         """Replaces each dict or tuple that `act` gave, in lists of any depth, by its flat form."""

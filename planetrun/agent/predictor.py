@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from planetrun.agent.interface import Agent, Normalisation, Tensors
+from planetrun.clip import Reference
 from planetrun.specs import Spec
 
 # Rows that go through a codec at once, which bounds the memory that long episodes need.
-_CHUNK = 256
+_CHUNK = 128
 
 
 def in_stored_types(spec: Spec, observation: Tensors) -> Tensors:
@@ -22,6 +23,15 @@ def in_stored_types(spec: Spec, observation: Tensors) -> Tensors:
         else x
         for key, x in observation.items()
     }
+
+
+class Origin(NamedTuple):
+    """What imagined states `[..., F]` were imagined from."""
+
+    observation: Mapping[str, np.ndarray]  # `[M, ...]` rows, with at least the `edited` cameras.
+    states: np.ndarray  # `[M, F]`, after each.
+    rows: np.ndarray | int  # `[...]`, which of them each state came from.
+    ages: np.ndarray | int  # `[...]`, in how many steps.
 
 
 class Predictor:
@@ -42,6 +52,12 @@ class Predictor:
         self._observe = traced(agent.observe, states, rows, actions)
         self._imagine = traced(agent.imagine, states, actions)
         self._decode = traced(lambda x: in_stored_types(spec, agent.decode(x)), states)
+        self.edited = agent.edited
+        frames = {k: tf.TensorSpec(rows[k].shape[1:], rows[k].dtype) for k in self.edited}
+        reference = Reference(frames, states, tf.TensorSpec([None], tf.int32))
+        self._edit = traced(
+            lambda x, y: in_stored_types(spec, agent.decode(x, y)), states, reference
+        )
         self._outcome = traced(agent.outcome, states)
 
     def observe(self, observation: Mapping[str, np.ndarray], action: np.ndarray) -> np.ndarray:
@@ -58,9 +74,16 @@ class Predictor:
         """The states `[B, T, F]` that `[B, T, A]` actions lead to, from `[B, F]`."""
         return self._imagine(state, action).numpy()
 
-    def decode(self, state: np.ndarray) -> dict[str, np.ndarray]:
+    def decode(self, state: np.ndarray, origin: Origin | None = None) -> dict[str, np.ndarray]:
         """The observations of `[..., F]` states, in their stored types."""
-        return _by_rows(self._decode, state)
+        if not (origin and self.edited):
+            return _by_rows(self._decode, state)
+
+        def edited(states: np.ndarray, rows: np.ndarray, ages: np.ndarray) -> Tensors:
+            frames = {key: origin.observation[key][rows] for key in self.edited}
+            return self._edit(states, Reference(frames, origin.states[rows], ages.astype(np.int32)))
+
+        return _by_rows(edited, state, origin.rows, origin.ages)
 
     def outcome(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reward for entering `[..., F]` states, and the chance that they are terminal."""
@@ -80,9 +103,12 @@ class Predictor:
         return self._agent.normalisation()
 
 
-def _by_rows(function: Callable[..., Any], states: np.ndarray) -> Any:
-    flat, leading = states.reshape(-1, states.shape[-1]), states.shape[:-1]
-    outputs = [function(flat[start : start + _CHUNK]) for start in range(0, len(flat), _CHUNK)]
+def _by_rows(function: Callable[..., Any], states: np.ndarray, *others: np.ndarray | int) -> Any:
+    leading = states.shape[:-1]
+    flat: list[np.ndarray] = [states.reshape(-1, states.shape[-1])]
+    flat += [np.broadcast_to(x, leading).ravel() for x in others]
+    starts = range(0, len(flat[0]), _CHUNK)
+    outputs = [function(*(x[start : start + _CHUNK] for x in flat)) for start in starts]
     return tf.nest.map_structure(
         lambda *parts: np.concatenate(parts).reshape((*leading, *parts[0].shape[1:])), *outputs
     )

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from planetrun.agent import packing
 from planetrun.agent.interface import Trained
 from planetrun.agent.prediction import Model, Objective
-from planetrun.agent.predictor import Predictor
+from planetrun.agent.predictor import Origin, Predictor
 from planetrun.agent.runner import Runner
 from planetrun.errors import PlanetrunError
 from planetrun.observations import Reader
@@ -66,8 +67,8 @@ class Agent:
         policy = self._runner(self._goal)
         if self._memory is None and not (self._goal or self._objective):
             policy.assign(self._task)
-        rows = {key: value[None] for key, value in self._read(observation).items()}
-        self._previous, self._memory = policy(rows, self._previous, self._memory)
+        self._rows = {key: value[None] for key, value in self._read(observation).items()}
+        self._previous, self._memory = policy(self._rows, self._previous, self._memory)
         action = self._spec.action
         stored = action.decode(self._previous)
         if action.rounded:
@@ -79,7 +80,19 @@ class Agent:
         """The belief `[F]` after the last `act`, from which `model.imagine` can go on."""
         if self._memory is None:
             raise PlanetrunError("The agent has no state yet. Call act first.")
-        return self._runner(self._goal).belief(self._memory)[0]
+        return self._packed(self._runner(self._goal).belief(self._memory))
+
+    def _packed(self, belief: np.ndarray) -> np.ndarray:
+        return packing.pack(self._agent.edited, belief[0], Origin(self._rows, belief, 0, 0))
+
+    @property
+    def uncertainty(self) -> float | None:
+        """Above 1 if the last observation was unlike the data. None if the run cannot tell."""
+        monitor = self._agent.monitor
+        if self._memory is None:
+            return 0.0 if monitor and monitor.calibrated else None
+        found = self._runner(self._goal).uncertainty(self._memory)
+        return None if found is None else float(found[0])
 
     def _runner(self, goal: tuple[str, ...]) -> Runner:
         """For a goal with these keys, if any. Made on first use: a run that cannot act predicts."""
@@ -87,7 +100,9 @@ class Agent:
             score = self._score if self._objective and not goal else None
             blank = {key: np.zeros(()) for key in goal}
             policy = self._agent.policy(goal, score)
-            self._runners[goal] = Runner(policy, self._spec, blank, traced=score is None)
+            self._runners[goal] = Runner(
+                policy, self._spec, blank, traced=score is None, monitor=self._agent.monitor
+            )
         return self._runners[goal]
 
     def _score(self, state: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
@@ -95,7 +110,7 @@ class Agent:
         _, count, horizon, size = actions.shape
         stored = self._spec.action.decode(actions.numpy().reshape(-1, size))
         futures = self.model.imagine(
-            state.numpy()[0], stored.reshape(count, horizon, *stored.shape[1:])
+            self._packed(state.numpy()), stored.reshape(count, horizon, *stored.shape[1:])
         )
         scores = np.asarray(self._objective(futures), np.float32)
         if scores.shape != (count,) or not np.isfinite(scores).all():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from planetrun.agent.interface import Policy, Tensors
+from planetrun.agent.interface import Monitor, Policy, Tensors
 from planetrun.specs import Spec
 
 
@@ -17,6 +17,7 @@ class Runner:
     Args:
         goal: Stored observations by key, the same for every env. The values may be changed later.
         traced: False runs it eagerly, which a score that uses NumPy needs.
+        monitor: If it is calibrated, the state gains its "uncertainty".
 
     Attributes:
         tasks: For the episodes that start next, the index of each one's task, or of all's.
@@ -29,7 +30,9 @@ class Runner:
         goal: Mapping[str, np.ndarray] | None = None,
         traced: bool = True,
         xla: bool = False,
+        monitor: Monitor | None = None,
     ) -> None:
+        self._monitor = monitor if monitor and monitor.calibrated else None
         spec.action.require_bounds()
         self.policy, self.action_spec, self.goal = policy, spec.action, dict(goal or {})
         self._observations, self._traced, self._xla = spec.observations, traced, xla
@@ -46,12 +49,18 @@ class Runner:
         blank = {"action": tf.zeros([envs, self.action_spec.size])}
         if self.needs_task:
             blank["task"] = tf.constant(np.resize(self.tasks, envs), tf.int32)
+        blank |= self._monitor.initial_state(envs) if self._monitor else {}
         return self.policy.initial_state(envs) | blank | {"time": tf.zeros([envs], tf.int32)}
 
     def decide(self, observation: Tensors, state: Tensors, goal: Tensors) -> Tensors:
         """The next state, whose "action" is what to do."""
-        noise = self.policy.noise(state["time"][0])
+        return self.decide_with(observation, state, goal, self.policy.noise(state["time"][0]))
+
+    def decide_with(
+        self, observation: Tensors, state: Tensors, goal: Tensors, noise: Any
+    ) -> Tensors:
         action, changed = self.policy.act(observation, state, noise, goal)
+        changed |= self._monitor.step(observation, state) if self._monitor else {}
         return state | changed | {"action": action, "time": state["time"] + 1}
 
     def __call__(
@@ -71,6 +80,9 @@ class Runner:
     def belief(self, memory: Sequence[Any]) -> np.ndarray:
         """The model's states `[envs, F]`, from what a call returned."""
         return np.asarray(memory[self._carried.index("belief")])
+
+    def uncertainty(self, memory: Sequence[Any]) -> np.ndarray | None:
+        return np.asarray(memory[self._carried.index("uncertainty")]) if self._monitor else None
 
     def spread(self, memory: Sequence[Any]) -> np.ndarray:
         if "spread" not in self._carried:

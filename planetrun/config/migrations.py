@@ -39,6 +39,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         "every": {
             "model.code_size": 48,
+            "model.editor": 0,
             "loss.overshooting": 5,
             "loss.contrastive": 0.0,
             "imitation.hidden_size": 256,

@@ -146,6 +146,7 @@ class ModelSettings(_Section):
     deter_size: Width = 128
     stoch_size: Width = 16
     hidden_size: Width = 128
+    editor: Annotated[int, Field(ge=0, le=1024)] = 32
     ensemble: Annotated[int, Field(ge=0, le=100)] = 4
     imitation: bool | None = None
     style: Literal["normed", "published"] = "normed"
@@ -242,6 +243,7 @@ class TrainSettings(_Section):
     epsilon: Positive = 1e-6
     clip_norm: Positive = 1000.0
     weight_decay: Amount = 0.0
+    editor_every: Size | None = None
     update_ratio: Amount = 0.08
     early_ratio: Amount = 0.25
     early_env_steps: Count = 4000
@@ -285,6 +287,11 @@ class Settings(_Section):
         if self.critic.discount is not None:
             return self.critic.discount
         return 1 - 1 / max(50, 100 / (self.env.action_repeat or 1))
+
+    @property
+    def editor_every(self) -> int:
+        """Unless it is set, an online run spends little on pictures, which no policy needs."""
+        return self.train.editor_every or (6 if self.train.online else 1)
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":

@@ -17,13 +17,14 @@ from planetrun.data.catalog import Catalog
 from planetrun.data.loader import Loader, StagedLoader
 from planetrun.data.windows import Batch, GoalReward, NoEpisodes, Sampler
 from planetrun.demonstration import Demonstration
-from planetrun.specs import Spec
+from planetrun.specs import Episode, Spec
 
 # Fewer episodes than this are all needed for training.
 _FEWEST_TO_HOLD_OUT = 3
 # The normalisation is fitted to about this many rows.
 _SAMPLE_ROWS = 2000
 _VALIDATION_BATCHES = 2
+_MOST_USUAL = 64
 
 
 class Replay:
@@ -139,6 +140,16 @@ class Replay:
     def demonstrations(self, step: int) -> list[Demonstration]:
         """What to imitate of the training episodes that are in memory at a step."""
         return list(self._sampler.examples.demonstrations(step))
+
+    def usual(self) -> dict[str, Callable[[], Episode | None]]:
+        """Ways to read some episodes that did not fail, by identity. Online they are the newest."""
+        episodes = self._catalog.episodes
+        names = [x for x in episodes if episodes[x].success is not False] or list(episodes)
+        by_identity = {episodes[name].identity: name for name in names}
+        own = [x for x, name in by_identity.items() if name.startswith("0/")]
+        newest = own[::-1] if self._settings.train.online else []
+        order = list(dict.fromkeys(newest + shuffled(list(by_identity), 0)))[:_MOST_USUAL]
+        return {x: functools.partial(self._catalog.load, by_identity[x]) for x in order}
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint keeps, as JSON."""

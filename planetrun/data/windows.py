@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from planetrun import clip
 from planetrun.config.settings import Settings
 from planetrun.data import rewards
 from planetrun.data.cache import Cache
@@ -25,6 +26,7 @@ from planetrun.specs import Spec
 #   bonus        [B], the weight of the reward for exploring, the same for all
 #   copied       [B, L], 1 on rows whose next action is to be imitated
 #   examples     for the imitation policy, as `data.examples` lays them out, if the run has one
+#   clips        for the frame editor, as `planetrun.clip` lays them out, if the run has one
 #   source       [B, 2], the episode's entry in `numbers`, and the block that it was drawn for
 #   noise        {name: [B, ...]}, standard normal
 Batch = dict[str, Any]
@@ -69,6 +71,7 @@ class Sampler:
         count = settings.imitation.examples_for(cameras=bool(spec.keys("image")))
         self.examples = ExampleSampler(self.cache, spec, count)
         self._imitates = settings.model.imitation
+        self._edits = settings.model.editor and spec.keys("image")
         # Each episode's identity and rows, by a number that stays when others are dropped.
         self._sources: list[tuple[str, int]] = []
         self.numbers: dict[str, int] = {}
@@ -108,6 +111,7 @@ class Sampler:
             "weight": np.ones(size, np.float32),
             "bonus": np.full(size, self.bonus, np.float32),
             **({"examples": self.examples.blank(size)} if self._imitates else {}),
+            **({"clips": clip.blank(self._spec, size)} if self._edits else {}),
             "source": np.zeros((size, 2), np.int32),
             "noise": {key: np.zeros((size, *s), np.float32) for key, s in self._noise.items()},
         }
@@ -148,6 +152,11 @@ class Sampler:
             batch["noise"][key] = rng.standard_normal((self.size, *shape), np.float32)[share]
         if self._imitates:
             batch["examples"] = self.examples.draw(rng, step, self.size, share)
+        every = self._settings.editor_every
+        if self._edits and step % every == 0:
+            batch["clips"]["weight"][:] = every / self.size
+            for i, draws in enumerate(rng.random((self.size, 4))[share]):
+                clip.fill(batch["clips"], i, episodes[i] or {}, draws)
         return batch
 
     def _draw(self, rng: np.random.Generator, step: int) -> tuple[np.ndarray, ...]:

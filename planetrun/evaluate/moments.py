@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.agent.interface import Policy
-from planetrun.agent.predictor import Predictor
+from planetrun.agent.predictor import Origin, Predictor
 from planetrun.specs import Episode, Spec
 from planetrun.summaries import gifs, views
 
@@ -42,9 +42,13 @@ def moments(
         best = np.sort(distinct)[:_FUTURES]
         imagined = predictor.imagine(np.tile(states[row], (len(best), 1)), elites[best])
         stride = -(-imagined.shape[1] // _MOST_COLUMNS)
+        ages = np.arange(stride, imagined.shape[1] + 1, stride)
+        drawn = (
+            predictor.decode(x[ages - 1], Origin(episode, states, row, ages)) for x in imagined
+        )
         futures = [
-            Future(float(score), _strip(views.view(spec, predictor.decode(future), episode)))
-            for score, future in zip(returns[best], imagined[:, stride - 1 :: stride], strict=True)
+            Future(float(score), _strip(views.view(spec, future, episode)))
+            for score, future in zip(returns[best], drawn, strict=True)
         ]
         now = {key: episode[key][row : row + 1] for key in spec.observations}
         found.append(Moment(row, _strip(views.view(spec, now, episode)), futures))

@@ -1,25 +1,20 @@
-"""`planetrun export`: the agent as a SavedModel that needs only TensorFlow."""
+"""The agent as a SavedModel that needs only TensorFlow."""
 
-import json
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
-from planetrun import folders, unrecorded
 from planetrun.agent.interface import Trained
 from planetrun.checkpoint_files import literal_path
-from planetrun.errors import PlanetrunError
 from planetrun.export import signatures
 
-_DESCRIPTION = "planetrun.json"
+FILES = ("saved_model.pb",)
 
 
-def export(trained: Trained, out: Path) -> None:
-    """Writes the SavedModel in place of an earlier export, or into an empty directory."""
-    output = folders.Output(out, "export", unrecorded.of_export)
-    if any(out.glob("[!.]*")) and not output.used:
-        raise PlanetrunError(f"{out} holds other files than an export. Use another --out.")
-    module, entries, description = signatures.build(trained)
-    with output.replacing([_DESCRIPTION, "saved_model.pb"]) as stage, literal_path(stage) as place:
+def write(trained: Trained, out: Path) -> dict[str, Any]:
+    """Fills a folder, and returns the contents of its planetrun.json."""
+    module, entries, about = signatures.build(trained)
+    with literal_path(out) as place:
         tf.saved_model.save(module, place, entries)
-        (stage / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+    return about

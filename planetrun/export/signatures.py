@@ -12,20 +12,17 @@ from planetrun.agent.interface import NoPolicy, Trained
 from planetrun.agent.public import input_spec
 from planetrun.agent.runner import Runner
 from planetrun.errors import PlanetrunError
+from planetrun.export import description
 from planetrun.export.graph_ops import GRAPH
 from planetrun.observations import ObservationSpec
 from planetrun.specs import Spec, list_tasks
 from planetrun.trees import nested
 from planetrun.variables import named_variables
 
-# Version 2 takes frames of any size, checks its inputs, and added the `_floats` signatures,
-# `state_was_255`, `fps`, `names` and `tasks`.
-FORMAT_VERSION = 2
-
 
 def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """A module with the graphs and `env_action`, its signatures, and planetrun.json's contents."""
-    _, settings, _, agent, step = trained
+    _, settings, _, agent, _ = trained
     spec = input_spec(trained)
     # A signature's inputs must be identifiers that start with a letter.
     plain = {key: re.sub(r"\W", "_", key, flags=re.ASCII) for key in spec.observations}
@@ -44,7 +41,8 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         if entries and set(aims.values()) & set(names.values()):
             break
         try:
-            runner = Runner(agent.policy(aims if aims in groups else ()), spec)
+            policy = agent.policy(aims if aims in groups else ())
+            runner = Runner(policy, spec, monitor=agent.monitor)
         except NoPolicy as refusal:
             refusals.append(refusal)
         else:
@@ -64,15 +62,7 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         [tf.TensorSpec(flat.shape, flat.dtype)],
         autograph=False,
     )
-    description = {
-        "format_version": FORMAT_VERSION,
-        "env": settings.env.name,
-        "step": step,
-        "action_repeat": settings.env.action_repeat or 1,
-        "fps": spec.fps,
-        "names": spec.names,
-        "tasks": spec.tasks,
-        "action": spec.action.model_dump(),
+    about = description.shared(trained, "savedmodel") | {
         "inputs": {
             names[key]: {"key": key, "shape": list(one.raw_shape), "dtype": _dtype(one, False)}
             for key, one in spec.observations.items()
@@ -80,7 +70,7 @@ def build(trained: Trained) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         "state": list(outputs),
         "goal_inputs": {name: key for key, name in aims.items()} if "seek" in entries else {},
     }
-    return module, entries, description
+    return module, entries, about
 
 
 def _graphs(
@@ -113,7 +103,7 @@ def _graphs(
         after = decide(now, {name: state[name][None] for name in carried}, goal)
         action = after["action"]
         failure = "The model chose a NaN action. Use an earlier checkpoint."
-        taken, for_env = _to_env(
+        taken, for_env = to_env(
             spec.action, GRAPH.require(GRAPH.finite(action), action, failure)[0]
         )
         following = {f"state_{name}": after[name][0] for name in carried}
@@ -174,7 +164,7 @@ def _checked_state(name: str, value: tf.Tensor, start: np.ndarray) -> tf.Tensor:
     return tf.reshape(GRAPH.require(usable, value, message), start.shape)
 
 
-def _to_env(spec: ActionSpec, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def to_env(spec: ActionSpec, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """`ActionSpec.decode` inside the graph: the action taken, in the model's and env's units."""
     if spec.discrete:
         choices = tf.stack([tf.argmax(part) for part in tf.split(action, spec.classes)])

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from planetrun import images
 from planetrun.config.settings import ModelSettings
 from planetrun.model import constants, custom
 from planetrun.model.convolutions import ConvCodec
 from planetrun.model.frames import PatchCodec
 from planetrun.model.landmarks import Finder
 from planetrun.model.layers import Dense, Maker, rms_norm
-from planetrun.model.patches import Patches, spaced
+from planetrun.model.patches import Patches, resize, spaced
 from planetrun.observations import ObservationSpec
 
 
@@ -34,6 +35,17 @@ def waves(grid: np.ndarray) -> np.ndarray:
     return (both / np.linalg.norm(both, axis=0)).astype(np.float32)
 
 
+def _scaled(frames: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
+    """`[N, H, W, C]` at another size, in the same type."""
+    if frames.shape[1:3] == size:
+        return frames
+    if frames.shape[1] > 2 * size[0]:  # Bilinear filtering is far quicker, but would skip pixels.
+        scaled = resize(frames, *size)
+    else:
+        scaled = tf.raw_ops.ResizeBilinear(images=frames, size=size, half_pixel_centers=True)
+    return tf.cast(scaled + 0.5 * frames.dtype.is_integer, frames.dtype)
+
+
 class Camera(tf.Module):
     """A foreground's smooth part is its light, and the rest is its detail.
 
@@ -46,8 +58,11 @@ class Camera(tf.Module):
     ) -> None:
         super().__init__()
         codec = ConvCodec if model.decoder == "conv" else PatchCodec
-        self.codec = codec(maker, spec, model, features, name)
-        self.layout = self.codec if isinstance(self.codec, Patches) else Patches(spec, name)
+        self._stored = spec.shape[:2]
+        self._size = images.stored_size(spec.shape[0], spec.shape[1], constants.LONGEST_SIDE)
+        small = spec.model_copy(update={"shape": (*self._size, spec.shape[2])})
+        self.codec = codec(maker, small, model, features, name)
+        self.layout = self.codec if isinstance(self.codec, Patches) else Patches(small, name)
         self.encoder = (
             custom.encoder(model.encoder, spec, maker.rng) if ":" in model.encoder else None
         )
@@ -63,8 +78,13 @@ class Camera(tf.Module):
         self._tiles = np.tile(np.eye(colours, dtype=np.float32), constants.PATCH**2)
         # The mean squares of the data's detail and light.
         self.contrast = tf.Variable([1.0, 1.0], trainable=False, name=f"{name}/contrast")
+        # What the background loses by shrinking.
+        self.fine = tf.Variable(np.zeros(spec.shape, "f"), trainable=False, name=f"{name}/fine")
 
     def fit(self, sample: np.ndarray) -> None:
+        background = tf.constant(np.median(spaced(sample), axis=0, keepdims=True), tf.float32)
+        self.fine.assign((background - _scaled(_scaled(background, self._size), self._stored))[0])
+        sample = _scaled(tf.constant(sample), self._size).numpy()
         for part in {self.layout, self.codec}:
             part.fit(sample)
         squares = self._squares(self.layout.prepare(tf.constant(spaced(sample))))
@@ -75,10 +95,10 @@ class Camera(tf.Module):
 
     def prepare(self, frames: tf.Tensor, offsets: tf.Tensor | None = None) -> Seen:
         """With `[B, 2]` offsets, it moves each of B windows, so that they cannot be memorised."""
-        layout = self.layout
+        layout, small = self.layout, _scaled(frames, self._size)
         if offsets is None or self.encoder or layout is not self.codec:
-            return Seen(frames, layout.prepare(frames))
-        return Seen(frames, layout.prepare_shifted(frames, offsets))
+            return Seen(frames, layout.prepare(small))
+        return Seen(frames, layout.prepare_shifted(small, offsets))
 
     def encode(self, seen: Seen) -> tuple[tf.Tensor, tf.Tensor]:
         """The codes, and the landmarks' loss `[N]`.
@@ -91,7 +111,7 @@ class Camera(tf.Module):
         elif self.layout is self.codec:
             parts = [self.codec.raw_code(self._detail(seen.foreground))]
         else:
-            parts = [self.codec.raw_code(self.codec.prepare(seen.stored))]
+            parts = [self.codec.raw_code(self.codec.prepare(_scaled(seen.stored, self._size)))]
         places, blur = [], tf.zeros_like(parts[0][:, 0])
         if self.finder:
             marks = self.finder(seen.foreground)  # It discounts light itself, and more exactly.
@@ -110,7 +130,7 @@ class Camera(tf.Module):
 
     def draw(self, state: tf.Tensor) -> tf.Tensor:
         """Frames in the stored units."""
-        return self.codec.restore(self.codec.decode(state))
+        return _scaled(self.codec.restore(self.codec.decode(state)), self._stored) + self.fine
 
     def _light(self, x: tf.Tensor) -> tf.Tensor:
         """The weights `[N * colours, waves]` of the smooth waves in some foregrounds."""

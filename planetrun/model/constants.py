@@ -2,6 +2,7 @@
 
 # Frames
 
+LONGEST_SIDE = 64  # Larger frames are shrunk. The editor and imitation read them as they are.
 PATCH = 4  # Pixels a side. Dense layers on patches cost a CPU far less than convolutions.
 MEDIAN_FRAMES = 500  # Enough for a background.
 # The cosines along each axis that count as light. They take in lamps, tints and smooth backdrops,
@@ -10,6 +11,8 @@ LIGHT_WAVES = 8
 # A frame's loss if nothing of it is drawn, whatever its contrast. The other weights suit this.
 BLANK_FRAME_LOSS = 100.0
 LIGHT_SHARE = 0.25  # Of that. Less would leave large plain objects undrawn.
+
+GATE_BIAS = -2.0  # Makes an untrained editor keep most of the frame that it was given.
 
 # Keypoints and blobs
 

@@ -30,6 +30,12 @@ def least_scales(low: np.ndarray, high: np.ndarray, scale: np.ndarray) -> np.nda
     return np.where((scale > 0) | (usual > 0), usual, whole) / _WIDEST
 
 
+def _asinh(x: tf.Tensor) -> tf.Tensor:
+    """LiteRT lacks TensorFlow's. Nothing needs its gradient."""
+    size = tf.minimum(tf.abs(x), 1e18)  # Its square must be finite.
+    return tf.sign(x) * tf.math.log(size + tf.sqrt(tf.square(size) + 1))
+
+
 class Standardiser(tf.Module):
     """Standardises vectors, then squashes them, since later data can go far beyond the first."""
 
@@ -67,7 +73,7 @@ class Standardiser(tf.Module):
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
         parts = [tf.reshape(observation[key], [-1, spec.size]) for key, spec in self._specs]
         offset = tf.concat(parts, -1) - self.mean
-        return 2 * tf.asinh(tf.math.divide_no_nan(offset, 2 * self.scale))
+        return 2 * _asinh(tf.math.divide_no_nan(offset, 2 * self.scale))
 
     def restore(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
         values = 2 * self.scale * tf.sinh(x / 2) + self.mean

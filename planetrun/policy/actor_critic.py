@@ -40,7 +40,11 @@ def tanh_gaussian(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> Choi
 
 def uniform(noise: tf.Tensor) -> tf.Tensor:
     """From standard normal noise to uniform noise, strictly between 0 and 1."""
-    return tf.clip_by_value(0.5 * tf.math.erfc(-noise / math.sqrt(2)), 1e-6, 1 - 1e-6)
+    # LiteRT has no erfc. This is within 1e-7 (Abramowitz and Stegun, 26.2.17).
+    t = 1 / (1 + 0.2316419 * tf.abs(noise))
+    series = tf.math.polyval([1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.31938153], t)
+    tail = t * series * tf.exp(-0.5 * tf.square(noise)) / math.sqrt(2 * math.pi)
+    return tf.clip_by_value(tf.where(noise < 0, tail, 1 - tail), 1e-6, 1 - 1e-6)
 
 
 def categorical(logits: tf.Tensor, classes: list[int], noise: tf.Tensor) -> Choice:

@@ -16,6 +16,8 @@ from planetrun.specs import Spec
 
 Gradients = dict[str, list[tf.Tensor]]
 
+_EDITOR_SCALE = 100.0  # Lifts its gradients above the optimizer's epsilon.
+
 
 def noise_shapes(networks: Networks, settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
     """The standard normal noise that one window needs for one update."""
@@ -50,6 +52,21 @@ def of_imitation(
     assert imitation
     loss = imitation.loss(batch, weight)
     return _of("imitation", imitation, loss), loss
+
+
+def of_editor(networks: Networks, clips: Mapping[str, Any]) -> tuple[Gradients, tf.Tensor]:
+    """Also returns the loss. Both are zero, at no cost, in an update that it sits out."""
+    editor = networks.editor
+    assert editor
+
+    def learn() -> tuple[Gradients, tf.Tensor]:
+        loss = tf.reduce_sum(clips["weight"] * editor.loss(clips))
+        return _of("editor", editor, _EDITOR_SCALE * loss), loss
+
+    def rest() -> tuple[Gradients, tf.Tensor]:
+        return {"editor": [tf.zeros(x.shape) for x in editor.trainable_variables]}, tf.zeros([])
+
+    return tf.cond(clips["weight"][0] > 0, learn, rest)
 
 
 def of_distance(

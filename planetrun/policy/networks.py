@@ -10,6 +10,7 @@ from planetrun import variables
 from planetrun.config.settings import Settings
 from planetrun.model import custom
 from planetrun.model.direct import DirectModel
+from planetrun.model.editor import Editor
 from planetrun.model.ensemble import Ensemble
 from planetrun.model.layers import Maker
 from planetrun.model.published import PublishedModel
@@ -17,15 +18,17 @@ from planetrun.model.world import WorldModel
 from planetrun.policy.actor_critic import Policy, Q
 from planetrun.policy.distance import Distance
 from planetrun.policy.imitation.learner import Imitation
+from planetrun.policy.monitor.monitor import Monitor
 from planetrun.specs import Spec
 
-_OPTIONAL = ("distance", "ensemble", "imitation")
+_OPTIONAL = ("distance", "editor", "ensemble", "imitation")
 
 
 class Networks(tf.Module):
     """The world model and, as the run needs them, the learners that go with it."""
 
     distance: Distance | None = None
+    editor: Editor | None = None
     ensemble: Ensemble | None = None
     imitation: Imitation | None = None
 
@@ -40,6 +43,9 @@ class Networks(tf.Module):
         if model.ensemble:
             inputs = self.world.features + spec.action.size
             self.ensemble = Ensemble(maker, model.ensemble, inputs, self.world.novel_size)
+        if model.editor and spec.keys("image") and isinstance(self.world, DirectModel):
+            self.editor = Editor(maker, spec, model, self.world)
+        self.monitor = Monitor(spec)
         method = settings.planner.method
         # By its name, so that one planner's saved weights never meet another's.
         self.planners = {method: custom.planner(settings, spec)} if ":" in method else {}
@@ -66,5 +72,8 @@ class Networks(tf.Module):
         names += [name for name in _OPTIONAL if getattr(self, name)]
         # As TensorFlow writes names in keys.
         starts = tuple(f"networks/planners/{name.replace('.', '..')}/" for name in self.planners)
-        saved = saved_keys is None or any(key.startswith(starts) for key in saved_keys)
-        return {name: getattr(self, name) for name in names + ["planners"] * saved}
+        # Released checkpoints have no monitor.
+        wanted = {"planners": starts, "monitor": ("networks/monitor/",)}
+        keys = None if saved_keys is None else list(saved_keys)
+        names += [x for x in wanted if keys is None or any(k.startswith(wanted[x]) for k in keys)]
+        return {name: getattr(self, name) for name in names}

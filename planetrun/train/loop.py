@@ -97,12 +97,14 @@ class Loop:
         self.learner.remember(self.replay, self.counters.step)
         if episodes := self.collector.evaluate():
             self.counters.evaluated_episodes = self.counters.episodes
+            self.learner.calibrate(self.replay, self.counters.step)
             self.checkpoints.save_if_best(self.counters, self.reporter.add_evaluation(episodes))
 
     def _save(self) -> None:
         if self.learner.sound():
             self.reporter.flush()
             self.learner.remember(self.replay, self.counters.step)
+            self.learner.calibrate(self.replay, self.counters.step)
             self.checkpoints.save(self.counters)
 
 

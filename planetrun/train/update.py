@@ -75,6 +75,11 @@ class Learner:
             self.agent.remember(replay.demonstrations(step))
             self._remembered = step, replay.size
 
+    def calibrate(self, replay: Replay, step: int) -> None:
+        """Call it before the agent is saved."""
+        if step and self.agent.monitor:
+            self.agent.monitor.calibrate(replay.usual())
+
     def sound(self) -> bool:
         """Whether the weights are fit to be saved."""
         weights = named_variables(self.agent.weights()).values()

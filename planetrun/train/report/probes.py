@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from planetrun.agent.factory import Mirror
 from planetrun.agent.interface import Gradients, Tracing
-from planetrun.agent.predictor import Predictor
+from planetrun.agent.predictor import Origin, Predictor
 from planetrun.data.windows import Batch
 from planetrun.specs import Spec
 
@@ -88,7 +88,12 @@ class Probes:
         rewards = self.predictor.outcome(states)[0]
         states[:, seen:] = self.predictor.imagine(states[:, seen - 1], shown["action"][:, seen:])
         true = shown["observation"] | {"reward": shown["reward"]}
-        predicted = self.predictor.decode(states) | {"reward": rewards}
+        size, length = rewards.shape
+        rows = {k: x.reshape(size * length, *x.shape[2:]) for k, x in shown["observation"].items()}
+        last = np.minimum(np.arange(length), seen - 1)
+        origins = length * np.arange(size)[:, None] + last
+        origin = Origin(rows, states.reshape(size * length, -1), origins, np.arange(length) - last)
+        predicted = self.predictor.decode(states, origin) | {"reward": rewards}
         return [
             ({k: x[i, :n] for k, x in true.items()}, {k: x[i, :n] for k, x in predicted.items()})
             for i, n in enumerate(lengths)

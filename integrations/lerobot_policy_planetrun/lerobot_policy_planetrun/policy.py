@@ -1,0 +1,1 @@
+../../../planetrun/export/policy.py

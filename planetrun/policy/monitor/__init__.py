@@ -1,0 +1,1 @@
+"""Tells, while a policy acts, when an observation is unlike the episodes that it learned from."""
