@@ -8,13 +8,14 @@ import numpy as np
 from planetrun.specs import Episode, Spec
 
 HORIZON = 15  # The most steps that a clip imagines.
+CONTEXT = 5  # The rows that it sees first, by when the memory is as it would be after many.
 # Of clips, those whose reference is any earlier row. An imagined episode edits its first frame.
 _FAR_SHARE = 0.3
 
 # Arrays with one leading axis:
-#   seen    {key: [B, 3, ...]}: the reference row, the row before the start, and the start
+#   seen    {key: [B, 1 + CONTEXT, ...]}: the reference row, and the rows up to the start
 #   far     [B], false where the reference is the start
-#   action  [B, 1 + HORIZON, A] in the model's units: that which led to the start, and the next
+#   action  [B, CONTEXT + HORIZON, A] in the model's units, that led to those and to the next
 #   steps   [B], how many to imagine
 #   target  {camera: [B, ...]}, the frames so many steps after the start
 #   weight  [B], 0 in the updates that the editor sits out
@@ -32,9 +33,11 @@ class Reference(NamedTuple):
 def blank(spec: Spec, size: int) -> Clips:
     shapes = spec.observations
     return {
-        "seen": {key: np.zeros((size, 3, *x.shape), x.dtype) for key, x in shapes.items()},
+        "seen": {
+            key: np.zeros((size, 1 + CONTEXT, *x.shape), x.dtype) for key, x in shapes.items()
+        },
         "far": np.zeros(size, bool),
-        "action": np.zeros((size, 1 + HORIZON, spec.action.size), np.float32),
+        "action": np.zeros((size, CONTEXT + HORIZON, spec.action.size), np.float32),
         "steps": np.ones(size, np.int32),
         "target": {
             k: np.zeros((size, *shapes[k].shape), shapes[k].dtype) for k in spec.keys("image")
@@ -47,11 +50,13 @@ def fill(clips: Clips, i: int, episode: Episode, draws: np.ndarray) -> None:
     """Cuts clip `i` by four uniform numbers, from an episode with actions in the model's units."""
     last = len(episode["action"]) - 1
     start = int(draws[0] * last)
-    steps = 1 + int(draws[1] * min(HORIZON, last - start))
+    # Near horizons are drawn more often, since repeating the last frame is hardest to beat there.
+    steps = 1 + int(draws[1] ** 1.5 * min(HORIZON, last - start))
     reference = int(draws[2] * (start + 1)) if draws[3] < _FAR_SHARE else start
+    rows = np.clip(start + 1 + np.arange(-CONTEXT, HORIZON), 0, last)
     for key, values in clips["seen"].items():
-        values[i] = episode[key][[reference, max(0, start - 1), start]]
+        values[i] = episode[key][[reference, *rows[:CONTEXT]]]
     for key, values in clips["target"].items():
         values[i] = episode[key][start + steps]
-    clips["action"][i, : 1 + steps] = episode["action"][start : start + steps + 1]
+    clips["action"][i] = episode["action"][rows]
     clips["far"][i], clips["steps"][i] = reference != start, steps

@@ -34,11 +34,12 @@ def write_parquet(path, table):
     pq.write_table(table, path)
 
 
-def lerobot(root, runs, version, kind="video", size=(32, 48), **more):
+def lerobot(root, runs, version, kind="video", size=(32, 48), rewards=True, **more):
     """In v3 the first camera's episodes share a file, and the second's last has its own."""
     lengths = [len(run.action) for run in runs]
     rows = join(runs, action="action", frame_index="step", **{"observation.state": "before"})
-    rows |= join(runs, **{"next.reward": "reward"}, **more) | {"episode_index": numbers(runs)}
+    more |= {"next.reward": "reward"} if rewards else {}
+    rows |= join(runs, **more) | {"episode_index": numbers(runs)}
     rows["timestamp"] = np.float32(rows["frame_index"] / FPS)
     features = {key: {"dtype": x.dtype.name} for key, x in rows.items()}
     rows = {key: x.tolist() for key, x in rows.items()}

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from planetrun.agent import factory
 from planetrun.agent.public import Agent
 from planetrun.config.settings import EnvSettings
 from planetrun.envs.simulator import Simulator
-from planetrun.export.graph_ops import GRAPH
+from planetrun.export import litert, policy
 from planetrun.export.command import export
+from planetrun.export.graph_ops import GRAPH
 from planetrun.loading import load_trained
 from planetrun.observations import ObservationSpec, Reader
 
@@ -281,6 +283,36 @@ def test_numpy_and_the_graph_read_an_episode_alike(name):
             assert (stored.shape, stored.dtype) == (spec.shape, spec.dtype)
             np.testing.assert_allclose(stored, right, 1e-6)
             np.testing.assert_allclose(traced, right, 1e-6)
+
+
+def assert_read_alike(spec, values):
+    """The agent and a LiteRT export's policy.py store the same, or say the same."""
+    ours, was_255 = Reader({"x": spec}), spec.white == 255
+    described = json.loads(json.dumps(litert.described("x", spec)))
+    for value in values:
+        try:
+            right = ours({"x": value})["x"]
+        except PlanetrunError as error:
+            with pytest.raises(policy.PlanetrunError, match=f"^{re.escape(str(error))}$"):
+                policy._read(described, value, was_255)
+        else:
+            stored, was_255 = policy._read(described, value, was_255)
+            assert stored.dtype == right.dtype
+            np.testing.assert_allclose(stored, right, 1e-6)
+
+
+def test_policy_py_reads_and_refuses_as_the_agent_does():
+    for spec, steps in EPISODES.values():
+        assert_read_alike(spec, [given for given, _ in steps])
+    for given, _ in FRAMES.values():
+        assert_read_alike(camera((64, 64, 3)), [given])
+    assert_read_alike(vector((1,)), [x for x, _ in STATES.values()] + [None, "text", [[1], [2, 3]]])
+
+
+def test_policy_py_resizes_as_the_training_frames_were():
+    for old, new in [*RNG.integers(4, 700, (300, 2)), (1280, 4), (1080, 64), (720, 54), (90, 60)]:
+        frame = np.concatenate([noise(old, 5, 3), np.full((old, 1, 3), 255, np.uint8)], 1)
+        np.testing.assert_array_equal(policy._resized(frame, 0, new), images.resize(frame, new, 6))
 
 
 @pytest.mark.parametrize("value", [None, "text", [[1], [2, 3]], 1j])

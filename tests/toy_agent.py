@@ -55,6 +55,9 @@ class Linear:
     def decode(self, state, reference=None):
         return {"state": state}
 
+    def describe(self, state):
+        return state
+
     def outcome(self, state):
         return 1 - tf.abs(state[:, 0]), 0 * state[:, 0]
 

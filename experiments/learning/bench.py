@@ -20,7 +20,7 @@ from experiments.learning.tasks import TASKS
 
 HERE = Path(__file__).parent
 SAVED = HERE / "results" / "bench"
-_PACKAGE = Path(planetrun.__file__).parent
+PACKAGE = Path(planetrun.__file__).parent
 _COUNT = click.IntRange(min=1)
 
 
@@ -47,14 +47,14 @@ def main(screen: bool, save: bool, import_flags: str, **options: Any) -> None:
     task = TASKS[options["task"]]
     for name, default in (task.screening if screen else {"episodes": task.episodes}).items():
         options[name] = options[name] or default
-    source = _PACKAGE if options["agent"] == "planetrun" else HERE / "baselines"
+    source = PACKAGE if options["agent"] == "planetrun" else HERE / "baselines"
     job = Job(**options, import_flags=tuple(shlex.split(import_flags)), code=source_digest(source))
     _check(job)
-    result, path = _result(job), _result_file(job)
+    found, path = result(job), _result_file(job)
     if save:
-        name = "_".join([job.name, *([result["data"]] if "data" in result else [])])
-        path = _write(SAVED / f"{name}.json", result)
-    click.echo(f"{describe(result)}\nThe result is in {path}")
+        name = "_".join([job.name, *([found["data"]] if "data" in found else [])])
+        path = write(SAVED / f"{name}.json", found)
+    click.echo(f"{describe(found)}\nThe result is in {path}")
 
 
 def source_digest(folder: Path) -> str:
@@ -94,21 +94,22 @@ def _result_file(job: Job) -> Path:
     return job.folder / f"result-{job.episodes}.json"
 
 
-def _result(job: Job) -> Figures:
+def result(job: Job) -> Figures:
+    """Measures a job, unless that is done."""
     if _result_file(job).exists():
         return json.loads(_result_file(job).read_text("utf-8"))
     asked = dataclasses.asdict(job)
-    result = {
+    found = {
         **{key: asked[key] for key in ("task", "agent", "seed", "steps", "demos", "settings")},
-        "commit": _commit(),
+        "commit": commit(),
         "cpu": _processor(),
     }
-    result |= TASKS[job.task].measure_job(job)
-    _write(_result_file(job), result)
-    return result
+    found |= TASKS[job.task].measure_job(job)
+    write(_result_file(job), found)
+    return found
 
 
-def _write(path: Path, result: Figures) -> Path:
+def write(path: Path, result: Figures) -> Path:
     """Writes a key to a line, and leaves no half-written file to be taken for a finished job."""
     rounded = json.loads(json.dumps(result), parse_float=lambda text: float(f"{float(text):.6g}"))
     lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(x)}" for key, x in rounded.items())
@@ -118,9 +119,9 @@ def _write(path: Path, result: Figures) -> Path:
     return partial.replace(path)
 
 
-def _commit() -> str | None:
+def commit() -> str | None:
     """That of the planetrun in use, with `-dirty` if its code or the bench's has changed since."""
-    root = _PACKAGE.parent
+    root = PACKAGE.parent
     if not (root / ".git").exists():
         return None
 

@@ -5,11 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from planetrun.agent.predictor import Origin, Predictor
-from planetrun.clip import HORIZON
+from planetrun.clip import CONTEXT, HORIZON
 from planetrun.specs import Episode, Spec
 
-# Open-loop predictions start once the model has seen this many rows.
-CONTEXT = 5
 _MOST_STARTS = 16
 # A contest averages frames down to about this many pixels a side. No model can predict a camera's
 # noise, which would otherwise hide the difference that the actions make.
@@ -42,6 +40,26 @@ class Forecast:
         """The rewards `[T]` of all actions, predicted from the first observation alone."""
         imagined = self._predictor.imagine(self.states[:1], self._actions[None, 1:])
         return self._predictor.outcome(imagined[0])[0]
+
+    def descriptions(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`[2, N, W]` for some rows: as seen, and as imagined from a few steps before."""
+        starts = np.maximum(rows - rng.integers(1, HORIZON + 1, len(rows)), 0)
+        imagined = self._open_loop(starts)[0][
+            np.arange(len(rows)), np.maximum(rows - starts - 1, 0)
+        ]
+        return self._predictor.describe(np.stack([self.states[rows], imagined]))
+
+    def approach(self, row: int) -> np.ndarray:
+        """Descriptions `[T, W]` of the steps up to a row, imagined from `HORIZON` before it."""
+        start = max(0, row - HORIZON)
+        return self._predictor.describe(
+            self._open_loop(np.array([start]))[0][0, : max(1, row - start)]
+        )
+
+    def holding(self, action: np.ndarray) -> np.ndarray:
+        """Descriptions `[T, W]` of keeping to one action `[A]`, from the first row."""
+        actions = np.tile(np.float32(action), (1, self._rows - 1, 1))
+        return self._predictor.describe(self._predictor.imagine(self.states[:1], actions)[0])
 
     def observations(self, rows: int) -> dict[str, np.ndarray]:
         """The first rows, reconstructed for `CONTEXT` and then imagined for `HORIZON`, in turn."""

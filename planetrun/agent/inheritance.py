@@ -22,7 +22,7 @@ _BY_SENSOR = {
 _FITTED = re.compile(
     r"world\.(vectors\.(mean|scale)|cameras\..*\.(background|gain|low|span|contrast|fine))"
     r"|imitation\.(explained|share|(memory|profile)\..*|network\.(mean|scale|.*\.(background|gain)))"
-    r"|monitor\..*|editor\..*\.(background|gain)"
+    r"|world\.angles\..*|monitor\..*|editor\..*\.(background|gain)"
 )
 # A column whose scale or place differs by more than so many scales is in another unit.
 _SAME_UNIT = 10
@@ -94,9 +94,10 @@ def _convert_actions(
     # An action is `gain * x + shift` to the old layers, where it is x to the new ones.
     gain = np.divide(new_half, half, np.ones_like(half), where=same)
     shift = np.divide(new_centre - centre, half, np.zeros_like(half), where=same)
-    size, stoch = len(gain), settings.model.stoch_size
+    size, model = len(gain), settings.model
+    first = model.stoch_size if model.style == "published" else 0
 
-    takers = {("world.rssm.input.kernel", "world.rssm.input.bias"): slice(stoch, stoch + size)}
+    takers = {("world.rssm.input.kernel", "world.rssm.input.bias"): slice(first, first + size)}
     takers["ensemble.kernels.0", "ensemble.biases.0"] = slice(-size, None)
     for layer in ("q.net.first", "target_q.net.first"):
         takers[f"{layer}.kernel", f"{layer}.bias"] = slice(-size, None)

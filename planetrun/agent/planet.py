@@ -121,8 +121,7 @@ class PlaNet:
     def adapt(self, statistics: Statistics) -> None:
         world, imitation, review = self._world, self._imitation, statistics.review
         world.reward_scale.assign(statistics.reward_scale)
-        if world.vectors:
-            world.vectors.widen(statistics.ranges, statistics.mean)
+        world.widen(statistics.ranges, statistics.mean)
         if imitation:
             imitation.share.assign(statistics.logged_share)
         if imitation and review:
@@ -222,6 +221,9 @@ class PlaNet:
         return self._world.decode(state) | (
             editor(state, reference) if editor and reference else {}
         )
+
+    def describe(self, state: tf.Tensor) -> tf.Tensor:
+        return self._world.describe(state)
 
     def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         reward, terminal = self._world.outcome(state)

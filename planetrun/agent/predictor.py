@@ -58,6 +58,7 @@ class Predictor:
         self._edit = traced(
             lambda x, y: in_stored_types(spec, agent.decode(x, y)), states, reference
         )
+        self._describe = traced(agent.describe, states)
         self._outcome = traced(agent.outcome, states)
 
     def observe(self, observation: Mapping[str, np.ndarray], action: np.ndarray) -> np.ndarray:
@@ -84,6 +85,10 @@ class Predictor:
             return self._edit(states, Reference(frames, origin.states[rows], ages.astype(np.int32)))
 
         return _by_rows(edited, state, origin.rows, origin.ages)
+
+    def describe(self, state: np.ndarray) -> np.ndarray:
+        """`Agent.describe`, for `[..., F]` states."""
+        return _by_rows(self._describe, state)
 
     def outcome(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The reward for entering `[..., F]` states, and the chance that they are terminal."""

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from planetrun import files, folders, remote, unrecorded
-from planetrun.agent.forecast import CONTEXT, HORIZON, Forecast, subjects
+from planetrun.agent.forecast import Forecast, subjects
 from planetrun.agent.interface import Trained
 from planetrun.agent.predictor import Predictor
+from planetrun.clip import CONTEXT, HORIZON
 from planetrun.data import episode as episode_file
 from planetrun.data import rollout
 from planetrun.errors import PlanetrunError

@@ -15,6 +15,7 @@ from planetrun.agent.public import input_spec
 from planetrun.agent.runner import Runner
 from planetrun.errors import PlanetrunError
 from planetrun.export import description, signatures
+from planetrun.observations import ObservationSpec
 from planetrun.specs import Spec
 from planetrun.variables import named_variables
 
@@ -36,17 +37,19 @@ def write(trained: Trained, out: Path) -> dict[str, Any]:
     shutil.copyfile(Path(__file__).with_name("policy.py"), out / "policy.py")
     # It tells LeRobot's commands which plugin runs this folder.
     (out / "config.json").write_text(json.dumps({"type": "planetrun", "device": "cpu"}) + "\n")
-    inputs = {
-        name: {"key": key, **spec.observations[key].model_dump()} for name, key in names.items()
-    }
-    for one in (one for one in inputs.values() if one["kind"] == "image"):
-        one["aspect"] = images.image_shape(one["raw_shape"])[:2]
+    inputs = {name: described(key, spec.observations[key]) for name, key in names.items()}
     assert all(np.ptp(x) == 0 for x in start.values())
     state = {
         name: {"shape": x.shape, "dtype": x.dtype.name, "value": x.flat[0].item()}
         for name, x in start.items()
     }
     return description.shared(trained, "litert") | {"inputs": inputs, "state": state}
+
+
+def described(key: str, spec: ObservationSpec) -> dict[str, Any]:
+    """What policy.py needs in order to read one key."""
+    sides = images.image_shape(spec.raw_shape)[:2] if spec.kind == "image" else None
+    return {"key": key, **spec.model_dump(), "aspect": sides}
 
 
 def _decision(runner: Runner, spec: Spec, names: dict[str, str], start: dict[str, Any]) -> Any:

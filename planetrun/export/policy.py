@@ -251,9 +251,18 @@ def _resized(x: np.ndarray, axis: int, new: int) -> np.ndarray:
     if x.shape[axis] == new:
         return x
     scale = x.shape[axis] / new
-    firsts = np.floor((np.arange(new) + 0.5) * scale - max(scale, 1) / 2 + 0.5).astype(int)
-    counts = np.maximum(np.diff(firsts, append=x.shape[axis]), 1).reshape(-1, *[1] * (2 - axis))
+    width, centres = max(scale, 1), (np.arange(new) + 0.5) * scale
+    first, stop = (np.floor(centres + side * width + 0.5).astype(int) for side in (-0.5, 0.5))
+    first += (first - centres + 0.5) * (1 / width) <= -0.5
+    stop -= (stop - 1 - centres + 0.5) * (1 / width) > 0.5
+    edges, counts = np.stack([first, stop], 1).ravel()[:-1], np.maximum(stop - first, 1)
+    if np.array_equal(first[1:], stop[:-1]):  # As is usual, and twice as quick.
+        edges = first
+    exact = np.float64 if x.dtype != np.uint8 else np.uint16 if scale < 256 else np.uint32
+    sums = np.add.reduceat(x, edges.clip(max=x.shape[axis] - 1), axis, exact)
+    sums = sums if edges is first else sums.take(range(0, len(edges), 2), axis)
+    # Laid out as a whole row, because broadcasting over three colours is slow.
+    counts = np.broadcast_to(counts.reshape(-1, *[1] * (2 - axis)), sums.shape[axis:])
     if x.dtype != np.uint8:
-        return (np.add.reduceat(x, firsts, axis, np.float64) / counts).astype(np.float32)
-    sums, weights = np.add.reduceat(x, firsts, axis, np.uint32), np.rint(2**22 / counts)
-    return np.minimum((sums * weights.astype(np.uint32) + 2**21) >> 22, 255).astype(np.uint8)
+        return (sums / counts).astype(np.float32)
+    return ((sums * np.rint(2**22 / counts).astype(np.uint32) + 2**21) >> 22).astype(np.uint8)

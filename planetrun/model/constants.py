@@ -38,7 +38,12 @@ PRIOR, PRIOR_VARIANCE = 0.02, 0.4
 
 # Errors in a prediction count by their square up to this size, and beyond it by their size, so that
 # chaotic columns such as contact forces do not crowd out the rest. What is learned is noisier.
-MEASURED_ERROR, LEARNED_ERROR = 0.03, 0.5
+MEASURED_ERROR, LEARNED_ERROR = 0.003, 0.5
+# Training sees windows of a dozen rows. A memory that went on filling for longer would reach states
+# that neither the decoders nor the policy have seen.
+MEMORY_LEAK = 0.5
+LARGEST_CHANGE = 20.0  # Keeps an imagined episode that runs away finite.
+GATE_GAIN = 4.0  # Lets the gate on a change close fully.
 # The mean squared difference of two codes, whose own mean square is 1, that tells frames apart.
 CONTRASTIVE_TEMPERATURE = 0.1
 CHANGE_GAIN = 2.0  # A change is smaller than a value, so the model reads it this much larger.

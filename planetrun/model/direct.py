@@ -1,7 +1,7 @@
 """The default world model, whose state holds each observation's code directly."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from planetrun.config.settings import Settings
 from planetrun.model import constants, landmarks, losses, objectives
+from planetrun.model.angles import Angles
 from planetrun.model.camera import Camera
 from planetrun.model.layers import MLP, Maker
 from planetrun.model.objectives import ModelLoss, Term, Weights
-from planetrun.model.rssm import DirectRSSM, Parts
+from planetrun.model.rssm import DirectRSSM
 from planetrun.model.vectors import Standardiser
 from planetrun.model.world import Tensors, WorldModel, flat, recur
 from planetrun.specs import Spec
@@ -37,6 +38,7 @@ class DirectModel(WorldModel):
         # Learned numbers mix what the agent moves with what it does not, and landmarks do not.
         self.compared = ~self._learned | (not model.landmarks)
         self.vectors = Standardiser(vectors) if vectors else None
+        self.angles = Angles(width)
         self.cameras = [
             Camera(maker, spec.observations[key], model, self.features, f"camera{number}")
             for number, key in enumerate(keys)
@@ -47,6 +49,14 @@ class DirectModel(WorldModel):
             self.inverse = MLP(maker, *sizes, "inverse", gain=0.0)
         gains = [1, 1, constants.POLICY_CHANGE_GAIN, 1, 0]
         self.gains = np.repeat(np.array(gains, np.float32), self.rssm.sizes)
+
+    def widen(
+        self, ranges: Mapping[str, np.ndarray], agree: Callable[[list[float]], Sequence[float]]
+    ) -> None:
+        super().widen(ranges, agree)
+        if self.vectors:
+            joined = np.concatenate([ranges[key] for key in self._spec.keys("vector")], -1)
+            self.angles.fit(joined, self.vectors.squash, agree)
 
     def code(self, observation: Tensors) -> tf.Tensor:
         codes = [
@@ -60,6 +70,8 @@ class DirectModel(WorldModel):
     def code_of(self, state: tf.Tensor) -> tf.Tensor:
         return self.rssm.split(state).code
 
+    describe = code_of
+
     def columns(self, keys: Collection[str]) -> np.ndarray:
         pictured = np.array([key in keys for key in self._keys], bool)
         return np.append(super().columns(keys), pictured.repeat(self._per_camera))
@@ -69,19 +81,22 @@ class DirectModel(WorldModel):
 
     def observe_step(self, state: tf.Tensor, action: tf.Tensor, evidence: tf.Tensor) -> tf.Tensor:
         rssm, before = self.rssm, self.rssm.split(state)
-        memory = rssm.cell(rssm.drive(before, action), before.memory)
+        memory = rssm.cell(rssm.drive(before.code, before.change, action), before.memory)
         begun = tf.sign(tf.reduce_max(tf.abs(state), -1, keepdims=True))
         stoch = rssm.posterior(rssm.embed(evidence)).mean
-        return self._state(memory, evidence, begun * (evidence - before.code), stoch)
+        change = self.angles.shortest(evidence - before.code)
+        return self._state(memory, evidence, begun * change, stoch)
 
     def imagine_step(
         self, state: tf.Tensor, action: tf.Tensor, noise: tf.Tensor | None = None
     ) -> tf.Tensor:
         rssm, before = self.rssm, self.rssm.split(state)
-        drive = rssm.drive(before, action)
+        drive = rssm.drive(before.code, before.change, action)
         memory = rssm.cell(drive, before.memory)
         change, prior = rssm.predict(drive, memory)
-        return self._state(memory, before.code + change, change, prior.sample(noise))
+        change = tf.clip_by_value(change, -constants.LARGEST_CHANGE, constants.LARGEST_CHANGE)
+        code = self.angles.within(before.code + change)
+        return self._state(memory, code, change, prior.sample(noise))
 
     def decode(self, state: tf.Tensor) -> dict[str, tf.Tensor]:
         observation = {k: x.draw(state) for k, x in zip(self._keys, self.cameras, strict=True)}
@@ -154,13 +169,10 @@ class DirectModel(WorldModel):
 
         embedding = rssm.embed(flat(code))
         posterior = tf.nest.map_structure(windows, rssm.posterior(embedding))
-        change = tf.pad(code[:, 1:] - code[:, :-1], [[0, 0], [1, 0], [0, 0]])
+        change = tf.pad(self.angles.shortest(code[:, 1:] - code[:, :-1]), [[0, 0], [1, 0], [0, 0]])
         stoch = posterior.sample(batch["noise"]["latent"])
         blank = tf.zeros([size, rssm.sizes[0]])
-        drive = rssm.drive(
-            Parts(blank, earlier(code), earlier(change), blank, earlier(stoch)),
-            flat(batch["action"]),
-        )
+        drive = rssm.drive(earlier(code), earlier(change), flat(batch["action"]))
         memory = recur(lambda last, x: rssm.cell(x, last), blank, (windows(drive),), unroll)
         expected, prior = tf.nest.map_structure(windows, rssm.predict(drive, flat(memory)))
         states = windows(self._state(*map(flat, (memory, code, change, stoch))))
@@ -199,7 +211,9 @@ class DirectModel(WorldModel):
         """
         learned = self._learned
         sizes = np.where(learned, constants.LEARNED_ERROR, constants.MEASURED_ERROR).astype("f")
-        error = losses.pseudo_huber(predicted - tf.stop_gradient(change), sizes)
+        error = losses.pseudo_huber(
+            self.angles.shortest(predicted - tf.stop_gradient(change)), sizes
+        )
         counts = np.where(learned, learned.sum(), (~learned).sum()).astype("f")
         return tf.reduce_sum(error / counts, -1)
 

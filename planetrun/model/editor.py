@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from planetrun.clip import HORIZON, Reference
+from planetrun.clip import CONTEXT, HORIZON, Reference
 from planetrun.config.settings import ModelSettings
 from planetrun.model import constants
 from planetrun.model.direct import DirectModel
 from planetrun.model.layers import Dense, Maker
 from planetrun.model.patches import channel_span, spaced
-from planetrun.model.world import flat
+from planetrun.model.world import flat, recur
 from planetrun.observations import ObservationSpec
 from planetrun.specs import Spec
 
@@ -146,15 +146,13 @@ class Editor(tf.Module):
 
         It is the root of each frame's error, or far horizons would leave near ones unlearned.
         """
-        world, steps, size = self._world(), clips["steps"], clips["steps"].shape[0]
+        world, steps, action = self._world(), clips["steps"], clips["action"]
+        size, blank = steps.shape[0], tf.zeros([steps.shape[0], world.features])
         evidence = world.evidence({key: flat(x) for key, x in clips["seen"].items()})
-        earlier, before, now = tf.unstack(tf.reshape(evidence, [size, 3, -1]), axis=1)
-        action = clips["action"]
-        blank, still = (tf.zeros([2 * size, x]) for x in (world.features, action.shape[2]))
-        alone = world.observe_step(blank, still, tf.concat([earlier, before], 0))
-        earlier, before = tf.split(alone, 2)
-        start = world.observe_step(before, action[:, 0], now)
-        state = tf.gather(world.imagine(start, action[:, 1:]), steps - 1, batch_dims=1)
+        evidence = tf.reshape(evidence, [size, 1 + CONTEXT, -1])
+        earlier = world.observe_step(blank, tf.zeros_like(action[:, 0]), evidence[:, 0])
+        start = recur(world.observe_step, blank, (action[:, :CONTEXT], evidence[:, 1:]))[:, -1]
+        state = tf.gather(world.imagine(start, action[:, CONTEXT:]), steps - 1, batch_dims=1)
         frames = {key: clips["seen"][key][:, 0] for key in self.keys}
         reference = Reference(frames, tf.where(clips["far"][:, None], earlier, start), steps)
         errors = []

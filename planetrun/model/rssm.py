@@ -45,15 +45,16 @@ class GRU(tf.Module):
 
 
 class MinimalGRU(tf.Module):
-    """A cell with one gate and one normalised product."""
+    """A cell with one gate and one normalised product. Each step replaces at least `leak` of it."""
 
-    def __init__(self, maker: Maker, inputs: int, size: int) -> None:
+    def __init__(self, maker: Maker, inputs: int, size: int, leak: float = 0.0) -> None:
         super().__init__()
+        self._leak = leak
         self.gates = Dense(maker, inputs + size, 2 * size, "gru/gates", norm=True)
 
     def __call__(self, x: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         update, new = tf.split(self.gates(tf.concat([x, state], -1)), 2, -1)
-        return state + tf.sigmoid(update) * (tf.tanh(new) - state)
+        return state + (self._leak + (1 - self._leak) * tf.sigmoid(update)) * (tf.tanh(new) - state)
 
 
 class RSSM(tf.Module):
@@ -97,8 +98,9 @@ class Parts(NamedTuple):
 class DirectRSSM(tf.Module):
     """An RSSM whose state also holds the observation's code, which a step moves and never redraws.
 
-    So what is at rest stays where it was at no cost, and nothing is lost in the latent's noise. The
-    posterior does not read the memory, as in STORM (Zhang et al., 2023), so only the GRU recurs.
+    So what is at rest stays where it was at no cost. The next step does not read the latent, whose
+    noise would blur contacts. The posterior does not read the memory, as in STORM (Zhang et al.,
+    2023), so only the GRU recurs.
     """
 
     def __init__(
@@ -107,26 +109,26 @@ class DirectRSSM(tf.Module):
         super().__init__()
         deter, stoch, hidden = model.deter_size, model.stoch_size, model.hidden_size
         self.sizes = (deter, code, code, pairs, stoch)
-        self.input = Dense(maker, stoch + actions + 2 * code, hidden, "rssm/input", silu, gain=1.4)
-        self.cell = MinimalGRU(maker, hidden, deter)
+        self.input = Dense(maker, actions + 2 * code, hidden, "rssm/input", silu, gain=1.4)
+        self.cell = MinimalGRU(maker, hidden, deter, constants.MEMORY_LEAK)
         self.prior_hidden = Dense(maker, hidden + deter, hidden, "rssm/prior_hidden", silu, 1.4)
-        self.prior_out = Dense(maker, hidden, code + 2 * stoch, "rssm/prior_out", gain=0.05)
+        self.prior_out = Dense(maker, hidden, 2 * (code + stoch), "rssm/prior_out", gain=0.05)
         self.embed = Dense(maker, code, hidden, "rssm/embed")
         self.posterior_out = Dense(maker, hidden, 2 * stoch, "rssm/posterior_out", gain=0.3)
 
     def split(self, state: tf.Tensor) -> Parts:
         return Parts(*tf.split(state, self.sizes, -1))
 
-    def drive(self, before: Parts, action: tf.Tensor) -> tf.Tensor:
+    def drive(self, code: tf.Tensor, change: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """The GRU's input, which does not depend on its memory."""
-        moving = constants.CHANGE_GAIN * before.change
-        return self.input(tf.concat([before.stoch, action, before.code, moving], -1))
+        return self.input(tf.concat([action, code, constants.CHANGE_GAIN * change], -1))
 
     def predict(self, drive: tf.Tensor, memory: tf.Tensor) -> tuple[tf.Tensor, Gaussian]:
         """The code's change and the prior, from a step's input and the memory after it."""
         x = self.prior_out(self.prior_hidden(tf.concat([drive, memory], -1)))
-        change, prior = tf.split(x, [self.sizes[1], -1], -1)
-        return change, gaussian(prior)
+        change, gate, prior = tf.split(x, [self.sizes[1], self.sizes[1], -1], -1)
+        # A gate can give exactly no change, so that what nothing touches does not drift.
+        return 2 * change * tf.sigmoid(constants.GATE_GAIN * gate), gaussian(prior)
 
     def posterior(self, embedding: tf.Tensor) -> Gaussian:
         return gaussian(self.posterior_out(tf.nn.relu(embedding)))

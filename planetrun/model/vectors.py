@@ -72,11 +72,13 @@ class Standardiser(tf.Module):
 
     def prepare(self, observation: Mapping[str, tf.Tensor]) -> tf.Tensor:
         parts = [tf.reshape(observation[key], [-1, spec.size]) for key, spec in self._specs]
-        offset = tf.concat(parts, -1) - self.mean
-        return 2 * _asinh(tf.math.divide_no_nan(offset, 2 * self.scale))
+        return self.squash(tf.concat(parts, -1))
+
+    def squash(self, joined: tf.Tensor | np.ndarray) -> tf.Tensor:
+        return 2 * _asinh(tf.math.divide_no_nan(joined - self.mean, 2 * self.scale))
 
     def restore(self, x: tf.Tensor) -> dict[str, tf.Tensor]:
-        values = 2 * self.scale * tf.sinh(x / 2) + self.mean
+        values = 2 * self.scale * tf.sinh(tf.clip_by_value(x / 2, -20, 20)) + self.mean
         parts = tf.split(values, [spec.size for _, spec in self._specs], -1)
         return {
             key: tf.reshape(part, [-1, *spec.shape])

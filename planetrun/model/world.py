@@ -1,6 +1,6 @@
 """What every world model does. `direct` is the default one, and `published` is PlaNet's."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ class WorldModel(tf.Module):
         """The same, as `[N, F]` states have it."""
         raise NotImplementedError
 
+    def describe(self, state: tf.Tensor) -> tf.Tensor:
+        """The least of `[N, F]` states that stands for their whole observations."""
+        return state
+
     def columns(self, keys: Collection[str]) -> np.ndarray:
         """`[W]`, true where a code describes one of these keys."""
         sizes = {key: self._spec.observations[key].size for key in self._spec.keys("vector")}
@@ -88,6 +92,13 @@ class WorldModel(tf.Module):
             camera.fit(sample[key])
         if self.vectors:
             self.vectors.fit(sample)
+
+    def widen(
+        self, ranges: Mapping[str, np.ndarray], agree: Callable[[list[float]], Sequence[float]]
+    ) -> None:
+        """Follows the ranges of the episodes so far, as `Standardiser.widen` takes them."""
+        if self.vectors:
+            self.vectors.widen(ranges, agree)
 
     def observe(self, state: tf.Tensor, observation: Tensors, action: tf.Tensor) -> tf.Tensor:
         """From `[B, F]`, filters `[B, T, ...]` rows and the actions that led to them."""

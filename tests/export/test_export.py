@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from toy_envs import Dot, Spaces
 
 import planetrun
 from planetrun.data.rollout import evaluation_seeds
+from planetrun.export.policy import Policy
 from planetrun.trees import by_key
 
 PLAY = """
@@ -84,3 +86,10 @@ def test_unusual_spaces_work_from_training_to_gifs_and_export(tmp_path, observat
     exported = tf.nest.map_structure(lambda x: x.numpy(), model.env_action(output["action"]))
     assert agent.act(seen) in env.action_space and exported in env.action_space
     np.testing.assert_allclose(output["state_belief"], agent.state, atol=2e-3)
+    assert output["state_uncertainty"].numpy() == pytest.approx(agent.uncertainty, 1e-3)
+    cli("export", run, "--out", tmp_path / "model", "--format=litert")
+    assert not (tmp_path / "model/saved_model.pb").exists()
+    agent.reset()
+    ours, theirs = Policy(tmp_path / "model").act(seen), agent.act(seen)
+    assert ours in env.action_space and type(ours) is type(theirs)
+    tf.nest.map_structure(functools.partial(np.testing.assert_allclose, atol=1e-4), ours, theirs)

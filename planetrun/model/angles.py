@@ -1,0 +1,47 @@
+"""Columns that are angles, which jump from one end of their range to the other."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+_TURNS = np.array([[-np.pi, np.pi], [0, 2 * np.pi], [-180, 180], [0, 360]])
+_SLACK = 0.02  # Of a turn, by which a column's range may miss each of its ends.
+
+
+class Angles(tf.Module):
+    """Wraps codes `[..., W]` and their differences, so that crossing the seam is a small step.
+
+    Attributes:
+        low, period: `[W]`, of each angle in the code's units. Other columns have the period 0.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.low, self.period = (
+            tf.Variable(np.zeros(width, "f"), trainable=False, name=f"angles/{name}")
+            for name in ("low", "period")
+        )
+
+    def fit(
+        self,
+        ranges: np.ndarray,
+        encode: Callable[[np.ndarray], tf.Tensor],
+        agree: Callable[[list[float]], Sequence[float]],
+    ) -> None:
+        """A column of the code's first D is an angle if its `[episodes, 2, D]` ranges fill a turn."""
+        ends = np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
+        ends = np.reshape(agree(ends.ravel().tolist()), ends.shape)
+        fits = (np.abs(ends - _TURNS[..., None]) < _SLACK * np.diff(_TURNS)[..., None]).all(axis=1)
+        low, high = encode(np.float32(_TURNS[fits.argmax(axis=0)].T)).numpy() * fits.any(axis=0)
+        for variable, values in (self.low, low), (self.period, high - low):
+            variable.assign(np.pad(values, (0, variable.shape[0] - len(values))))
+
+    def shortest(self, difference: tf.Tensor) -> tf.Tensor:
+        return difference - self._turns(difference + self.period / 2)
+
+    def within(self, code: tf.Tensor) -> tf.Tensor:
+        return code - self._turns(code - self.low)
+
+    def _turns(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.stop_gradient(self.period * tf.floor(x * tf.math.divide_no_nan(1.0, self.period)))
