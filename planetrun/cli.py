@@ -408,6 +408,7 @@ def visualize(
 )
 @click.option("--data", type=PATH, help="Start from these episodes. [default: the run's]")
 @click.option("--episodes", type=POSITIVE, default=20, show_default=True, help="For each policy.")
+@click.option("--out", type=PATH, help="Where to draw each policy acting. [default: RUN/judge]")
 @_task
 @_as_json
 def judge(
@@ -415,15 +416,16 @@ def judge(
     policies: tuple[str, ...],
     data: Path | None,
     episodes: int,
+    out: Path | None,
     task: str | None,
     as_json: bool,
 ) -> None:
-    """Predict the returns of policies in a run's model, and say whether to trust them."""
+    """Predict how well policies do, in a run's model, and say whether to trust them."""
     _start(tensorflow=True)
     from planetrun.evaluate.judge import describe, judge
     from planetrun.loading import load_trained
 
-    result = judge(load_trained(run, data=data), policies, data, episodes, task)
+    result = judge(load_trained(run, data=data), policies, data, episodes, task, out)
     click.echo(json.dumps(result) if as_json else describe(result))
 
 

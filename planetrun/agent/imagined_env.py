@@ -25,6 +25,7 @@ class Belief(NamedTuple):
 
 class Outcome(NamedTuple):
     observation: dict[str, np.ndarray]
+    description: np.ndarray  # As `Agent.describe` gives it.
     reward: np.ndarray  # In the env's units.
     terminal: np.ndarray
     uncertainty: np.ndarray  # Above 1, it has left what the data covers. NaN if it cannot tell.
@@ -37,6 +38,7 @@ class ImaginedEnv:
     Attributes:
         length: The decisions after which an episode is cut, which is the longest stored one.
         tasks: The name of each start's task, if it has one.
+        task_numbers: Its index among the run's.
         least_reward: The lowest in the episodes or, if they have none, that the run can have seen.
     """
 
@@ -44,7 +46,7 @@ class ImaginedEnv:
         self._agent, self._spec, self.starts = agent, spec, len(episodes)
         self._first = {k: np.stack([e[k][0] for e in episodes]) for k in spec.observations}
         self.tasks = [task_of(episode) for episode in episodes]
-        self._numbers = np.array(
+        self.task_numbers = np.array(
             [spec.tasks.index(x) if x in spec.tasks else 0 for x in self.tasks]
         )
         self.length = max(len(episode["action"]) for episode in episodes) - 1
@@ -60,7 +62,7 @@ class ImaginedEnv:
         """Shows the first observations of some episodes, as they were stored."""
         observation = {key: rows[list(starts)] for key, rows in self._first.items()}
         blank = (self._agent.state_size, self._spec.action.size)
-        task = tf.constant(self._numbers[list(starts)], tf.int32)
+        task = tf.constant(self.task_numbers[list(starts)], tf.int32)
         belief = self._begin(observation, task, *(tf.zeros([len(starts), n]) for n in blank))
         return belief, observation
 
@@ -94,4 +96,11 @@ class ImaginedEnv:
             step = belief.state, action, state, observation
             uncertainty, carry = self._uncertainty.step(carry, *step)
         reward *= float(self._spec.reward)
-        return Belief(state, belief.first, carry), observation, reward, terminal > 0.5, uncertainty
+        return (
+            Belief(state, belief.first, carry),
+            observation,
+            self._agent.describe(state),
+            reward,
+            terminal > 0.5,
+            uncertainty,
+        )

@@ -189,7 +189,7 @@ class Agent(Protocol):
         """The observations that `[N, F]` states stand for, as float32."""
 
     def describe(self, state: tf.Tensor) -> tf.Tensor:
-        """What `[N, F]` states say of how things stand, and as little as may be of how they came to."""
+        """What `[N, F]` states say of how things stand, without how they came to."""
 
     def outcome(self, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rewards `[N]` for entering states, and the chances that those end the episode."""

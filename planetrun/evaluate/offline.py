@@ -28,7 +28,7 @@ def result(run: RunDir, unscored: Result) -> Result:
             "with visualize --env."
         )
     policy = Runner(trained.agent.policy(), spec)
-    found = judge.Judge(trained, stored.catalog(trained, None)).verdict(policy, _EPISODES)
+    found = judge.Judge(trained, stored.catalog(trained, None)).verdict(policy, _EPISODES).figures
     data = ", ".join(Path(place).name for place in settings.data.places) or unscored.name
     return unscored.scored(found["predicted_return"], found["episodes"]).model_copy(
         update={

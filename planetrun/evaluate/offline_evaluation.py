@@ -15,7 +15,7 @@ _MOST_STEPS = 200
 
 def evaluate(
     trained: Trained, catalog: Catalog, count: int, task: str | None
-) -> dict[str, Any] | None:
+) -> judge.Verdict | None:
     """The `policy` of `visualize --json`. None without a policy, or a measure of uncertainty."""
     spec = trained.spec
     try:
@@ -35,11 +35,12 @@ def evaluate(
         start = {key: x[: _MOST_STEPS + 1] for key, x in episode.items() if x.ndim}
         chosen.append(_followed(runner, spec, start))
         logs.append(judging.trajectory(start))
-    return {
+    figures, gif = judging.verdict(runner, count)
+    agreement = {
         "agreement": judging.stillness.agreement(np.concatenate(chosen), logs) if logs else None,
         "held_out_episodes": len(logs),
-        **judging.verdict(runner, count),
     }
+    return judge.Verdict(agreement | figures, gif)
 
 
 def describe(policy: dict[str, Any]) -> list[str]:

@@ -1,9 +1,9 @@
 """The episodes that `visualize` looks at: played in an env, or read from a store."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -14,7 +14,7 @@ from planetrun.data import episode as episode_file
 from planetrun.data import rollout
 from planetrun.envs.workers import Workers
 from planetrun.errors import PlanetrunError
-from planetrun.evaluate import offline_evaluation, stored
+from planetrun.evaluate import judge, offline_evaluation, stored
 from planetrun.specs import Episode, Spec
 
 EPISODES_DRAWN = 10
@@ -28,7 +28,10 @@ class Source(NamedTuple):
     episodes: Iterator[tuple[int, Episode]]  # Each with its number, in any order.
     random_returns: Callable[[], list[float]]
     policy: Policy | None  # None for stored episodes.
-    evaluate: Callable[[], dict[str, Any] | None] = lambda: None
+    evaluate: Callable[[], judge.Verdict | None] = lambda: None
+    held_out: Collection[
+        int
+    ] = ()  # The numbers of stored episodes that the run never learned from.
 
 
 @contextlib.contextmanager
@@ -80,6 +83,12 @@ def open_source(
 def _stored(trained: Trained, data: Path | None, count: int, task: str | None) -> Source:
     catalog = stored.catalog(trained, data)
     names = list(catalog.episodes) if task is None else stored.of_task(catalog, trained.spec, task)
+    unseen: list[str] = []
+    with contextlib.suppress(stored.UnknownSplit):
+        unseen = [name for name in stored.held_out(trained, catalog) if name in names]
+    # The first episodes, but with those that test the model in place of the last of them.
+    tests = [name for name in unseen if name not in names[:count]][: count // 2]
+    names = names[: count - len(tests)] + tests
     return Source(
         "stored in " + ", ".join(store.path.name for store in catalog.stores),
         False,
@@ -88,6 +97,7 @@ def _stored(trained: Trained, data: Path | None, count: int, task: str | None) -
         list,
         None,
         lambda: offline_evaluation.evaluate(trained, catalog, count, task),
+        {number for number, name in enumerate(names) if name in unseen},
     )
 
 

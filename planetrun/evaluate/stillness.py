@@ -62,7 +62,7 @@ class Stillness:
         self._choices = np.unique(actions) if discrete else np.zeros(0)
         moved = np.concatenate(motions).argsort(kind="stable").argsort()
         # A velocity is the larger, the more moves. A target changes the more, the more moves.
-        quiet = self._usual(actions[moved <= len(moved) // 4])
+        self._quiet = quiet = self._usual(actions[moved <= len(moved) // 4])
         size, change = (
             _correlation(np.sqrt(self._miss(actions, x)), moved) for x in (quiet, previous)
         )
@@ -80,6 +80,10 @@ class Stillness:
         self._width = 1 if discrete or self._window < 4 * _SMOOTHING else _SMOOTHING
         self._usual_effort = self._effort([_smoothed(log, self._width) for log in logs])
         self._goal_reward = _goal_reward(logs)
+
+    def rest(self, first: np.ndarray) -> np.ndarray:
+        """The columns `[K]` that stand still in an episode whose first action has these."""
+        return np.where(self._targets, first, self._quiet)
 
     def agreement(self, chosen: np.ndarray, logs: Sequence[Trajectory]) -> float | None:
         """The share of standing still's error that `[N, K]` guesses at the logs' actions avoid.

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -55,9 +55,9 @@ def of_task(source: Catalog, spec: Spec, task: str | None) -> list[str]:
     raise PlanetrunError(f"None of the episodes shows {list_tasks(wanted)}. Pass other --data.")
 
 
-def sample(source: Catalog, names: list[str]) -> Iterator[Episode]:
+def sample(source: Catalog, names: list[str], first: Container[str] = ()) -> Iterator[Episode]:
     """Those of the named episodes that imagined ones start from. There is at least one."""
-    episodes = read(source, shuffled(names, 0), _MOST_STARTS)
+    episodes = read(source, sorted(shuffled(names, 0), key=lambda x: x not in first), _MOST_STARTS)
     if (first := next(episodes, None)) is None:
         raise PlanetrunError("None of the episodes could be read. planetrun inspect says why.")
     return itertools.chain([first], episodes)

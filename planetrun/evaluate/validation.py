@@ -27,10 +27,12 @@ class Validation(NamedTuple):
     replay_fit: float | None = None
 
 
-def validate(trained: Trained, held_out: Iterable[Episode], others: np.ndarray) -> Validation:
+def validate(
+    predictor: Predictor, trained: Trained, held_out: Iterable[Episode], others: np.ndarray
+) -> Validation:
     """Reads the episodes one at a time. `others` `[N, A]` are logged actions to mislead it with."""
     spec, agent = trained.spec, trained.agent
-    predictor, rng = Predictor(agent, spec), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     errors = {subject: np.zeros(3) for subject in subjects(spec)}
     lengths, rewards = [], []
     for episode in held_out:

@@ -59,7 +59,8 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
     with Progress("visualize", source.size, "episodes") as progress:
         for number, episode in source.episodes:
             forecast = Forecast(predictor, spec, episode)
-            errors.append(forecast.errors())
+            if number in source.held_out or not source.held_out:
+                errors.append(forecast.errors())
             changes.append(np.abs(np.diff(spec.action.encode(episode["action"][1:]), axis=0)))
             if "reward" in episode:
                 returns[number] = episode_file.score(episode)
@@ -79,9 +80,11 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
     scores = [returns[number] for number in sorted(returns)]
     score = intervals.estimate([scores]) if scores else None
     random = intervals.estimate([random_returns]) if random_returns else None
+    if verdict := source.evaluate():
+        (out / "policy.gif").write_bytes(verdict.gif)
     result: dict[str, Any] = {
         "played": source.played,
-        "policy": source.evaluate(),
+        "policy": verdict and verdict.figures,
         "returns": scores,
         "mean_return": score and score.value,
         "interval": [score.low, score.high] if score and score.low is not None else None,
@@ -92,6 +95,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         },
         "action_change": _action_change(trained, changes) if source.played else None,
         "measured": subjects(spec)[0],
+        "held_out": source.played or bool(source.held_out),
         "open_loop": _by_horizon(errors),
         "step": trained.step,
         "out": remote.shown(shown),
@@ -107,6 +111,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         trained.settings,
         result=result,
         grounds=result["policy"] and judge.grounds(result["policy"]),
+        acting=verdict and verdict.gif,
         source=source.description,
         score=score,
         random=random,
@@ -158,6 +163,7 @@ def describe(result: dict[str, Any]) -> str:
         f"{name} {errors['horizon'][-1]} decisions ahead: "
         f"{errors['frame_error'][-1]:.2g}, against "
         f"{errors['frame_baseline'][-1]:.2g} for repeating the last {repeated}."
+        + ("" if result["held_out"] else " The model may have learned from these episodes.")
     )
     return "\n".join([*lines, f"GIFs, plots and report.html are in {result['out']}"])
 

@@ -29,7 +29,7 @@ class Angles(tf.Module):
         encode: Callable[[np.ndarray], tf.Tensor],
         agree: Callable[[list[float]], Sequence[float]],
     ) -> None:
-        """A column of the code's first D is an angle if its `[episodes, 2, D]` ranges fill a turn."""
+        """One of a code's first D columns is an angle if `[episodes, 2, D]` ranges fill a turn."""
         ends = np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
         ends = np.reshape(agree(ends.ravel().tolist()), ends.shape)
         fits = (np.abs(ends - _TURNS[..., None]) < _SLACK * np.diff(_TURNS)[..., None]).all(axis=1)

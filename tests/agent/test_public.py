@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ALONE, episodes, folded_inputs, json_of, metrics, summaries
+from support import ALONE, TESTS, episodes, folded_inputs, json_of, metrics, summaries
 from toy_envs import Dot
 
 import planetrun
@@ -116,6 +116,23 @@ def test_observe_and_imagine(offline_run, store):
     np.testing.assert_allclose(agent.state, seen.states[0], atol=1e-5)
 
 
+def test_best_is_the_last_offline_and_needs_an_evaluation_online(tmp_path, offline_run, online_run):
+    assert load_trained(offline_run, "best").step == 200
+    shutil.copytree(online_run, tmp_path / "run", ignore=shutil.ignore_patterns("best"))
+    with pytest.raises(planetrun.PlanetrunError, match="never evaluated"):
+        planetrun.load(tmp_path / "run", checkpoint="best")
+
+
+def test_uncertainty_is_of_the_last_observation(online_run):
+    agent, frame = planetrun.load(online_run), episodes(online_run / "episodes")[-1]["image"][3]
+    found = [agent.uncertainty]
+    for shown in (frame, 0 * frame, frame):
+        agent.act(shown)
+        found.append(agent.uncertainty)
+    assert found[0] == 0 < found[1] == found[3] < 1 < found[2]
+    assert planetrun.load(TESTS / "fixtures/485cbcc/pixels").uncertainty is None
+
+
 def test_mistakes_are_named(offline_run):
     agent, image = planetrun.load(offline_run), np.zeros((64, 64, 3), np.uint8)
     for call, expected in [
@@ -123,7 +140,6 @@ def test_mistakes_are_named(offline_run):
         (lambda: agent.act({"image": image, "state": [0, 0]}), r"'state' should be a vector"),
         (lambda: agent.act({"image": image, "state": [np.nan]}), "NaN"),
         (lambda: agent.model.imagine(np.zeros(3), [[0]]), r"shape \[96\]"),
-        (lambda: planetrun.load(offline_run, checkpoint="best"), "never evaluated"),
         (lambda: planetrun.load(offline_run, settings={"model.deter_size": 9}), "deter_size"),
     ]:
         with pytest.raises(planetrun.PlanetrunError, match=expected):

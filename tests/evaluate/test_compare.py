@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tomllib
+import types
 
 import numpy as np
 import psutil
@@ -26,6 +27,7 @@ from support import (
     wait_until,
 )
 
+from planetrun import runtime
 from planetrun.config import resolve
 from planetrun.evaluate import intervals, sweep
 from planetrun.evaluate.results import Result
@@ -204,6 +206,14 @@ def test_a_changed_setting_never_relabels_trained_weights(tmp_path):
 def test_jobs_share_the_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 5}, raising=False)
     assert sweep.core_shares(2) == [{0, 2}, {1, 5}] and sweep.core_shares(5)[3:] == [{5}, {0}]
+
+
+def test_a_system_without_pinning_or_proc_shares_no_cores_and_knows_its_memory(monkeypatch):
+    """As macOS is, where the peak is in bytes."""
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr("resource.getrusage", lambda _: types.SimpleNamespace(ru_maxrss=2**30))
+    assert not any(sweep.core_shares(2)) and runtime.own_usage().peak_mb == 1024
 
 
 @pytest.mark.parametrize(

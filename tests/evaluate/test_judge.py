@@ -58,7 +58,7 @@ def trained(run):
 
 def verdict(trained, data=None, policy=f"{TOY}:centre"):
     judging = judge.Judge(trained, stored.catalog(trained, data))
-    return judging.verdict(policy and UserPolicy(policy, trained.spec.action), 4)
+    return judging.verdict(policy and UserPolicy(policy, trained.spec.action), 4).figures
 
 
 def unseen(trained, data=None):
@@ -170,9 +170,15 @@ def test_an_online_run_holds_nothing_out(online_run, store, checkpoint):
     assert unseen(trained) == [] and len(unseen(trained, store)) > 0
 
 
-def test_an_old_checkpoint_that_cannot_doubt_is_not_trusted():
+def test_an_old_checkpoint_that_cannot_doubt_is_not_trusted(tmp_path):
     said = cli(
-        "judge", TESTS / "fixtures/485cbcc/pixels", "--policy=random", "--episodes", 2
+        "judge",
+        TESTS / "fixtures/485cbcc/pixels",
+        "--policy=random",
+        "--episodes",
+        2,
+        "--out",
+        tmp_path,
     ).stdout
     assert "Not trusted" in said and "does not say which episodes" in said
     assert "cannot tell where its data ends" in said

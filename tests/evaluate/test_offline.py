@@ -59,11 +59,11 @@ def copier(tmp_path_factory, demos):
 
     def made(rssm, *arguments):
         make(rssm, *arguments)
-        rssm.input.kernel[rssm.sizes[-1]].assign(0 * rssm.input.bias)  # The action's row.
+        rssm.input.kernel[0].assign(0 * rssm.input.bias)  # The action's row.
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(DirectRSSM, "__init__", made)
-        patch.setattr(DirectRSSM, "drive", lambda rssm, before, x: drive(rssm, before, 0 * x))
+        patch.setattr(DirectRSSM, "drive", lambda rssm, *x: drive(rssm, *x[:2], 0 * x[2]))
         train(path, "--data", demos, "--steps", 300, set=QUIET)
     return path
 

@@ -41,10 +41,10 @@ Learner.update = spy
 try:
     cli.main()
 finally:
-    # Only the chief acts and saves, so only it fills the memory and measures the logs' jumps.
+    # Only the chief acts and saves, so only it fills the memory and measures jumps and limits.
     acting = [f"imitation/{x}" for x in ("memory/", "jump:", "step:", "change:")]
     found = learners[0].agent.networks.variables
-    shared = [v for v in found if not v.name.startswith(tuple(acting))]
+    shared = [v for v in found if not v.name.startswith((*acting, "monitor/"))]
     weights = np.concatenate([v.numpy().ravel() for v in shared])
     np.savez(out, weights=weights, losses=[each.by_window for each in seen])
 """

@@ -1,0 +1,77 @@
+"""A small classifier of successes, which is trained in about a second."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+_HIDDEN, _UPDATES, _BATCH, _RATE = 64, 600, 128, 0.01
+# In a column's standard deviations. It stands for the model's drift over a long episode.
+_NOISE = 0.02
+# On each input's weights together, so that a few dozen endings do not teach their accidents.
+_SPARSITY = 3e-3
+
+
+class Examples(NamedTuple):
+    """Descriptions `[N, W]` of one episode's states, both as seen and as imagined."""
+
+    achieved: np.ndarray
+    others: np.ndarray
+    task: int
+
+
+class Detector:
+    """A small classifier, which weighs successes and all else equally, and has an output a task."""
+
+    def __init__(self, episodes: Sequence[Examples], tasks: int) -> None:
+        rng, sides = np.random.default_rng(0), []
+        for name in ("achieved", "others"):
+            rows = np.concatenate([getattr(x, name) for x in episodes])
+            owners = np.concatenate([np.full(len(getattr(x, name)), x.task) for x in episodes])
+            picked = rng.integers(len(rows), size=(_UPDATES, _BATCH // 2))
+            sides.append((rows, owners.astype(np.int32), picked))
+        everything = np.concatenate([rows for rows, _, _ in sides])
+        self._mean, self._scale = everything.mean(axis=0), everything.std(axis=0) + 1e-3
+        sizes = everything.shape[1], _HIDDEN, _HIDDEN, tasks
+        self._layers = [
+            (
+                tf.Variable(rng.normal(0, inputs**-0.5, (inputs, outputs)), dtype=tf.float32),
+                tf.Variable(tf.zeros(outputs)),
+            )
+            for inputs, outputs in itertools.pairwise(sizes)
+        ]
+        weights = tf.nest.flatten(self._layers)
+        moments = [[tf.Variable(tf.zeros_like(x)) for _ in range(2)] for x in weights]
+        sign = np.repeat(np.float32([1, -1]), _BATCH // 2)
+
+        @tf.function(autograph=False)
+        def update(x: tf.Tensor, task: tf.Tensor, rate: tf.Tensor) -> None:
+            logits = tf.gather(self._logits(x), task, batch_dims=1)
+            loss = tf.reduce_mean(tf.nn.softplus(-sign * logits))
+            loss += _SPARSITY * tf.reduce_sum(tf.sqrt(tf.reduce_sum(weights[0] ** 2, 1) + 1e-8))
+            for weight, (m, v), g in zip(
+                weights, moments, tf.gradients(loss, weights), strict=True
+            ):
+                step = m.assign(0.9 * m + 0.1 * g) / (
+                    tf.sqrt(v.assign(0.99 * v + 0.01 * g**2)) + 1e-8
+                )
+                weight.assign_sub(rate * step)
+
+        for step in range(_UPDATES):
+            x, task = (np.concatenate([side[i][side[2][step]] for side in sides]) for i in (0, 1))
+            x += _NOISE * self._scale * rng.standard_normal(x.shape, np.float32)
+            update(x, task, tf.constant(_RATE * (1 - step / _UPDATES)))
+        self._layers = tf.nest.map_structure(lambda x: x.numpy(), self._layers)
+
+    def __call__(self, described: np.ndarray, task: np.ndarray | int) -> np.ndarray:
+        """Whether each of `[N, W]` descriptions is of a success at its task."""
+        return self._logits(described)[np.arange(len(described)), task] > 0
+
+    def _logits(self, x: Any) -> Any:
+        """`[N, tasks]`, in NumPy or in TensorFlow."""
+        x = (x - self._mean) / self._scale
+        for number, (kernel, bias) in enumerate(self._layers):
+            x = ((x + abs(x)) / 2 if number else x) @ kernel + bias
+        return x
