@@ -20,6 +20,7 @@ class Examples(NamedTuple):
     achieved: np.ndarray
     others: np.ndarray
     task: int
+    exact: bool  # Whether the moments of success were marked, and are not only its ending.
 
 
 class Detector:
@@ -64,10 +65,26 @@ class Detector:
             x += _NOISE * self._scale * rng.standard_normal(x.shape, np.float32)
             update(x, task, tf.constant(_RATE * (1 - step / _UPDATES)))
         self._layers = tf.nest.map_structure(lambda x: x.numpy(), self._layers)
+        self._bars = np.array([self._possible_bars(episodes, task) for task in range(tasks)])
 
     def __call__(self, described: np.ndarray, task: np.ndarray | int) -> np.ndarray:
-        """Whether each of `[N, W]` descriptions is of a success at its task."""
-        return self._logits(described)[np.arange(len(described)), task] > 0
+        """The chance that each of `[N, W]` descriptions is of a success at its task."""
+        logits = self._logits(described)[np.arange(len(described)), task]
+        return (logits[:, None] > self._bars[task]).mean(axis=1)
+
+    def resembles(self, described: np.ndarray, task: int) -> np.ndarray:
+        """Whether each is more like a success than like the rest."""
+        return self._logits(described)[:, task] > 0
+
+    def _possible_bars(self, episodes: Sequence[Examples], task: int) -> np.ndarray:
+        """Logits above which a state may count as a success, each as likely as the others.
+
+        Endings alone do not say how good is good enough, so that is taken to be anywhere among the
+        worse half of them.
+        """
+        own = [x for x in episodes if x.task == task and len(x.achieved)]
+        best = [0 if x.exact else self._logits(x.achieved)[:, task].max() for x in own]
+        return np.maximum(np.quantile(best or [0], np.linspace(0.05, 0.5, 10)), 0)
 
     def _logits(self, x: Any) -> Any:
         """`[N, tasks]`, in NumPy or in TensorFlow."""

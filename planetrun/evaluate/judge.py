@@ -89,7 +89,7 @@ class Judge:
         figures = {
             "predicted_return": score and score.value,
             "interval": [score.low, score.high] if score and score.low is not None else None,
-            "predicted_success": self._success.source and np.mean([x.succeeded for x in played]),
+            "predicted_success": self._success.source and np.mean([x.success for x in played]),
             "success_from": self._success.source,
             "trusted": not reason,
             "reason": reason or None,
@@ -97,7 +97,7 @@ class Judge:
             "replay_fit": self._tested.replay_fit,
             "episodes": len(played),
         }
-        films = [(x.film, x.succeeded, x.left) for x in played if x.film]
+        films = [(x.film, x.success > 0.5, x.left) for x in played if x.film]
         return Verdict(figures, gifs.encode_gif(views.outcomes_view(self._spec, films), zoom=2))
 
     def _failure(self, played: Sequence[Played]) -> str | None:

@@ -30,7 +30,7 @@ class Played(NamedTuple):
 
     believed: float  # The sum of the predicted rewards.
     guarded: float  # The same, with the lowest reward for each step after it left the data.
-    succeeded: bool  # Before it left the data.
+    success: float  # The chance that it succeeded before it left the data.
     left: bool
     outside: bool  # Whether it took an action beyond the model's bounds.
     stalled: bool
@@ -60,7 +60,7 @@ class Stage(NamedTuple):
         act, filmed = _Player(policy, spec, starts), np.less(starts, FILMED)
         actions, rewards, seen = [], [], [self._kept(observation, filmed)]
         guarded, lengths = np.zeros(len(starts)), np.zeros(len(starts), int)
-        succeeded, left, outside = np.zeros((3, len(starts)), bool)
+        success, (left, outside) = np.zeros(len(starts)), np.zeros((2, len(starts)), bool)
         going = np.ones(len(starts), bool)
         for step in range(env.length if spec.reward else round(_PATIENCE * env.length)):
             action = act(observation)
@@ -70,16 +70,16 @@ class Stage(NamedTuple):
             rewards.append(outcome.reward)
             seen.append(self._kept(observation, filmed & (step < _LONGEST_FILM)))
             leaving = going & ~left & (outcome.uncertainty > 1)
-            left |= leaving
+            left |= leaving & (spec.reward | (success == 0))  # Logs end where they succeed.
             outside |= going & outcome.outside
             if self.detector:
                 arrived = self.detector(outcome.description, env.task_numbers[starts])
-                succeeded |= going & ~left & arrived
+                success = np.maximum(success, (going & ~left & ~leaving) * arrived)
             # Where every reward is positive, the worst that can happen is that the episode ends.
             worst = min(0, env.least_reward) * (env.length - step)
             guarded += going * ~left * outcome.reward + leaving * worst
             lengths += going
-            going &= ~outcome.terminal & (spec.reward | ~(succeeded | left))
+            going &= ~outcome.terminal & (spec.reward | ~(leaving | (success == 1)))
             if not going.any():
                 break
         taken, paid = np.stack(actions, axis=1), np.stack(rewards, axis=1)
@@ -87,12 +87,12 @@ class Stage(NamedTuple):
         for i, (start, steps) in enumerate(zip(starts, lengths, strict=True)):
             known = paid[i, :steps] if spec.reward else None
             way = Trajectory(taken[i, :steps], vectors[i, : steps + 1], known)
-            stalled = not succeeded[i] and self.stillness.stalls(way, start)
+            stalled = not success[i] and self.stillness.stalls(way, start)
             total, film = float(paid[i, :steps].sum()), None
             if filmed[i]:
                 shown = [rows for _, rows in seen[: min(steps, _LONGEST_FILM) + 1]]
                 film = {key: np.stack([rows[key][i] for rows in shown]) for key in observation}
-            ending = succeeded[i], left[i], outside[i], stalled
+            ending = success[i], left[i], outside[i], stalled
             played.append(Played(total, min(guarded[i], total), *ending, film))
         return played
 

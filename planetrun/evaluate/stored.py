@@ -43,6 +43,20 @@ def read(source: Catalog, names: Iterable[str], count: int) -> Iterator[Episode]
     return itertools.islice(filter(None, map(source.load, list(names))), count)
 
 
+def marked(source: Catalog, names: Iterable[str]) -> Iterator[Episode]:
+    """The named episodes that are readable, with a `log_success` for each row if they have marks."""
+    for name in names:
+        if episode := source.load(name):
+            info = source.episodes[name]
+            if info.success is not None:
+                with np.load(info.path, allow_pickle=False) as file:
+                    marks = file.get("log_any_success", file.get("log_success")).ravel() > 0
+                episode["log_success"] = (
+                    marks if len(marks) == info.rows else np.full(info.rows, info.success)
+                )
+            yield episode
+
+
 def of_task(source: Catalog, spec: Spec, task: str | None) -> list[str]:
     """The names of a task's episodes. With None, of those that show any task that the run knows."""
     if task is not None:

@@ -53,33 +53,32 @@ def learn(
     tested = [name for name in names if name in held_out]
     tested = tested[:: 1 + (2 * len(tested) > len(names))]
     taught = _both_ends([name for name in names if name not in tested], _MOST_TAUGHT)
-    found = [_examples(predictor, spec, x) for x in stored.read(catalog, taught, _MOST_TAUGHT)]
+    found = [_examples(predictor, spec, x) for x in stored.marked(catalog, taught)]
     if not (any(len(x.achieved) for x in found) and any(len(x.others) for x in found)):
         none = "The episodes have no rewards, and too few successes to learn what one is. Add more."
         return Success(failure=None if spec.reward else none)
     detector = Detector(found, max(1, len(spec.tasks)))
-    episodes = stored.read(catalog, _both_ends(tested, _MOST_TESTED), _MOST_TESTED)
+    episodes = stored.marked(catalog, _both_ends(tested, _MOST_TESTED))
     failure = _failure(detector, predictor, spec, still, episodes)
     if failure and spec.reward and not marked:
         return Success()
     return Success(detector, "marks" if marked else "endings", failure)
 
 
-def _marks(episode: Episode) -> np.ndarray | None:
-    """`[T+1]`, true where the episode is marked as a success. None if it does not say."""
-    key = next((x for x in ("log_any_success", "log_success") if x in episode), None)
-    return np.ravel(episode[key] > 0) if key else None
-
-
 def labels(episode: Episode) -> np.ndarray:
     """`[T+1]`: 1 at a success, 0 elsewhere, and -1 where that is unsure."""
-    rows, marked = len(episode["action"]), _marks(episode)
-    # A mark on the last row alone, or on every row, speaks of the episode and not of a moment.
-    if marked is not None and (not marked.any() or (marked[:-1].any() and not marked[1:].all())):
-        return marked.astype(int)
+    rows = len(episode["action"])
+    if _exact(episode):
+        return episode["log_success"].astype(int)
     left = np.arange(rows)[::-1]
     ending = math.ceil(_ENDING * rows)
     return np.select([left < ending, left < ending + int(_UNSURE * rows)], [1, -1], 0)
+
+
+def _exact(episode: Episode) -> bool:
+    """A mark on the last row alone, or on every row, speaks of the episode and not of a moment."""
+    marks = episode.get("log_success")
+    return marks is not None and bool(not marks.any() or (marks[:-1].any() and not marks[1:].all()))
 
 
 def _both_ends(names: list[str], count: int) -> list[str]:
@@ -96,7 +95,7 @@ def _examples(predictor: Predictor, spec: Spec, episode: Episode) -> Examples:
     rows = [rng.permutation(np.flatnonzero(found == x))[:_MOST_ROWS] for x in (1, 0)]
     described = Forecast(predictor, spec, episode).descriptions(np.concatenate(rows), rng)
     achieved, others = (np.concatenate(x) for x in np.split(described, [len(rows[0])], axis=1))
-    return Examples(achieved, others, _task(spec, episode))
+    return Examples(achieved, others, _task(spec, episode), _exact(episode))
 
 
 def _failure(
@@ -111,10 +110,12 @@ def _failure(
         forecast, task = Forecast(predictor, spec, episode), _task(spec, episode)
         achieved = np.flatnonzero(labels(episode) == 1)
         end = achieved[-1] if len(achieved) else len(forecast.states) - 1
-        (seen if len(achieved) else failed).append(detector(forecast.approach(end), task).any())
+        (seen if len(achieved) else failed).append(
+            detector.resembles(forecast.approach(end), task).any()
+        )
         rest = still.rest(stillness.columns(spec.action, episode["action"][1:2])[0])[None]
         action = spec.action.encode(rest) if spec.action.discrete else rest
-        resting.append(detector(forecast.holding(action[0]), task).any())
+        resting.append(detector.resembles(forecast.holding(action[0]), task).any())
     if not seen:
         return "Success is untested, because no held-out episode has one. Pass more as --data."
     if np.mean(seen) < _LEAST_SEEN:

@@ -15,7 +15,7 @@ _SMOOTHING, _MOST_NATS = 0.25, 5.0
 # Of those means: the ensemble's disagreement, where the data's is 1, and the nats for each
 # dimension by which an action is less likely than the logged ones. They are not fitted to
 # replayed episodes, because a poor model would then be the most lenient.
-_LIMITS = (10.0, 2.0)
+_LIMITS = (10.0, 1.5)
 
 
 class ActionModel(Protocol):

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from support import BRIEF, QUIET, ROOT, cli, episodes, refused, train
 
 import planetrun
@@ -110,15 +111,17 @@ def test_mistakes_are_named_and_leave_no_trace(arm, tmp_path):
     np.testing.assert_array_equal(policy.act(good), first)
 
 
-def shuffling(score, start, seed):
-    import tensorflow as tf
+class Shuffling:
+    def __init__(self, settings, rng):
+        pass
 
-    return tf.random.stateless_normal(start.shape, seed)
+    def __call__(self, score, start, seed):
+        return tf.random.stateless_normal(tf.shape(start), seed)
 
 
 def test_an_operation_that_litert_lacks_is_named(tmp_path, online_run):
     flags = "export", online_run, "--out", tmp_path / "small", "--format=litert"
-    message = refused(*flags, set=[f"planner.method={__name__}:shuffling"])
+    message = refused(*flags, set=[f"planner.method={__name__}:Shuffling"])
     assert "StatelessRandom" in message and not list(tmp_path.glob("small/[!.]*"))
 
 

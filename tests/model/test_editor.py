@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import BARE, BRIEF, STEADY, save, train
+from support import BARE, STEADY, save, train
 
 import planetrun
 from planetrun import clip
@@ -29,7 +29,7 @@ def agent(once):
     def make(path):
         for seed in range(40):
             save(path / "logs", f"{seed}", filmed(seed))
-        settings = [*BARE, *BRIEF, STEADY, "model.editor=16", "model.imitation=false"]
+        settings = [*BARE, STEADY, "model.editor=16", "model.imitation=false"]
         train(path / "run", "--data", path / "logs", "--steps", 300, set=settings)
 
     return planetrun.load(once("edited", make) / "run")

@@ -65,6 +65,14 @@ def test_good_episodes_with_pauses_stay_below_one(watching):
     assert (highest(monitor, [episode(100 + i, grain, 8) for i in range(100)]) > 1).mean() <= 0.05
 
 
+def test_live_frames_may_be_a_little_off_the_compressed_logs(watching):
+    monitor, grain = watching
+    live = [
+        x | {"top": x["top"] + np.uint8([3, 1, 2])} for x in (episode(i, grain) for i in range(9))
+    ]
+    assert highest(monitor, live).max() < 1
+
+
 @pytest.mark.parametrize(
     "fault",
     [

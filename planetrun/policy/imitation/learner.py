@@ -54,6 +54,11 @@ class Imitation(tf.Module):
     def action_variance(self) -> tf.Tensor:
         return tf.reduce_mean(self.profile.variance) + 1e-8
 
+    @property
+    def chunk_spread(self) -> tf.Tensor:
+        """`[A]`. For targets it is about the pose, and so far less than that of the actions."""
+        return self.profile.scale
+
     def fit(self, sample: Mapping[str, np.ndarray], shown: Sequence[Demonstration]) -> None:
         self.network.fit(sample)
         if not shown:

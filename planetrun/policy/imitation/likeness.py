@@ -9,8 +9,8 @@ from planetrun.policy.imitation.learner import Imitation
 from planetrun.policy.imitation.network import View, join_vectors
 from planetrun.specs import Spec
 
-# With actions in -1..1. A decoded observation is inexact, so even exact logs get some room.
-_LEAST_STD = 0.1
+# In the spread of the logs' chunks. A decoded observation is inexact, so even exact logs get room.
+_LEAST_STD = 0.2
 
 
 class Carry(NamedTuple):
@@ -37,7 +37,8 @@ class Likeness:
         self, carry: Carry, action: tf.Tensor, reached: tf.Tensor, seen: Mapping[str, tf.Tensor]
     ) -> tuple[tf.Tensor, Carry]:
         logged = self._imitation.alternatives(*carry)
-        variance = tf.math.reduce_variance(logged, 1, keepdims=True) + _LEAST_STD**2
+        least = tf.square(_LEAST_STD * self._imitation.chunk_spread)
+        variance = tf.math.reduce_variance(logged, 1, keepdims=True) + least
         nats = 0.5 * tf.reduce_mean(tf.square(logged - action[:, None]) / variance, -1)
         following = Carry(self._view(seen), carry.now, join_vectors(self._spec, seen), carry.task)
         return tf.reduce_min(nats, -1), following

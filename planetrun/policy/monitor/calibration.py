@@ -13,7 +13,7 @@ from planetrun.specs import Episode
 _ROWS, _FOLDS = 100, 5  # The rows are those that are kept of an episode.
 # Differences that are always allowed: in a pixel and in a colour's brightness, as shares of the
 # range, and in a column of a vector, in its standard deviations.
-_PIXEL_STD, _BRIGHTNESS_STD, _COLUMN_STD = 0.005, 0.03, 0.3
+_PIXEL_STD, _BRIGHTNESS_STD, _COLUMN_STD = 0.01, 0.03, 0.3
 # The share of the episodes that are taken to be sound. A limit is so many times the highest value
 # that they reach, or so many times fainter than their lowest.
 _SOUND, _MARGIN, _FAINTER = 0.97, 1.5, 3.0
@@ -83,7 +83,9 @@ def _prior(glance: Glance, mean: np.ndarray, rows: np.ndarray) -> np.ndarray:
         pixels, cells = rows[:, part].reshape(-1, colours), size // colours
         prior[part, part] += np.kron(np.eye(cells), pixels.T @ pixels / len(pixels))
         same_colour = np.tile(np.eye(colours), (cells, cells))
-        prior[part, part] += _BRIGHTNESS_STD**2 * np.outer(mean[part], mean[part]) * same_colour
+        # A gain and an offset. Compressed video is a level or two off the live frames.
+        light = np.outer(mean[part], mean[part]) + 0.25
+        prior[part, part] += _BRIGHTNESS_STD**2 * light * same_colour
     return prior
 
 
