@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from planetrun.config.settings import TrainSettings
+from planetrun.train.optim.optimizer import Optimizer
+
 _HIDDEN, _UPDATES, _BATCH, _RATE = 64, 600, 128, 0.01
 # In a column's standard deviations. It stands for the model's drift over a long episode.
 _NOISE = 0.02
@@ -44,26 +47,22 @@ class Detector:
             for inputs, outputs in itertools.pairwise(sizes)
         ]
         weights = tf.nest.flatten(self._layers)
-        moments = [[tf.Variable(tf.zeros_like(x)) for _ in range(2)] for x in weights]
+        optimizer = Optimizer({str(i): x for i, x in enumerate(weights)}, TrainSettings(), _RATE)
         sign = np.repeat(np.float32([1, -1]), _BATCH // 2)
 
-        @tf.function(autograph=False)
-        def update(x: tf.Tensor, task: tf.Tensor, rate: tf.Tensor) -> None:
+        def descend(x: tf.Tensor, task: tf.Tensor, factor: tf.Tensor) -> None:
             logits = tf.gather(self._logits(x), task, batch_dims=1)
             loss = tf.reduce_mean(tf.nn.softplus(-sign * logits))
             loss += _SPARSITY * tf.reduce_sum(tf.sqrt(tf.reduce_sum(weights[0] ** 2, 1) + 1e-8))
-            for weight, (m, v), g in zip(
-                weights, moments, tf.gradients(loss, weights), strict=True
-            ):
-                step = m.assign(0.9 * m + 0.1 * g) / (
-                    tf.sqrt(v.assign(0.99 * v + 0.01 * g**2)) + 1e-8
-                )
-                weight.assign_sub(rate * step)
+            optimizer.apply(tf.gradients(loss, weights), factor)
 
+        update = tf.function(
+            lambda *x: tf.distribute.get_strategy().run(descend, x), autograph=False
+        )
         for step in range(_UPDATES):
             x, task = (np.concatenate([side[i][side[2][step]] for side in sides]) for i in (0, 1))
             x += _NOISE * self._scale * rng.standard_normal(x.shape, np.float32)
-            update(x, task, tf.constant(_RATE * (1 - step / _UPDATES)))
+            update(x, task, tf.constant(1 - step / _UPDATES))
         self._layers = tf.nest.map_structure(lambda x: x.numpy(), self._layers)
         self._bars = np.array([self._possible_bars(episodes, task) for task in range(tasks)])
 

@@ -43,7 +43,8 @@ def _scaled(frames: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
         scaled = resize(frames, *size)
     else:
         scaled = tf.raw_ops.ResizeBilinear(images=frames, size=size, half_pixel_centers=True)
-    return tf.cast(scaled + 0.5 * frames.dtype.is_integer, frames.dtype)
+    # Just over a half, so that devices whose last digits differ round the common ties alike.
+    return tf.cast(scaled + 0.502 * frames.dtype.is_integer, frames.dtype)
 
 
 class Camera(tf.Module):

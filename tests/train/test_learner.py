@@ -63,7 +63,7 @@ def ragged(tmp_path_factory):
     """Episodes so short that replicas get different amounts of padding."""
     directory, rng = tmp_path_factory.mktemp("ragged"), np.random.default_rng(0)
     for i, steps in enumerate([1, 2, 3, 9]):
-        image = rng.integers(256, size=(steps + 1, 16, 16, 3), dtype=np.uint8)
+        image = rng.integers(256, size=(steps + 1, 72, 8, 3), dtype=np.uint8)
         ending = np.arange(steps + 1) == steps
         save(directory, f"{i}", counting_episode(steps) | {"image": image, "is_terminal": ending})
     return directory
@@ -78,6 +78,7 @@ EXACT = (
     "critic.updates=2",
     "critic.imagined_updates=1",
     "model.ensemble=2",
+    "model.editor=4",
     "model.imitation=true",
     "critic.states=64",
     "loss.decoded_frames=3",

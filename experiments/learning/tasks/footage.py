@@ -43,7 +43,7 @@ class Footage:
         if job.agent == "planetrun":
             steps = [f"--steps={job.steps}"] if job.steps else []
             cost = train(job, f"--data={job.store / 'train'}", *steps)
-            model = functools.partial(_imagining, planetrun.load(job.run).model)
+            model = functools.partial(imagining, planetrun.load(job.run).model)
             predicted, misled = errors(episodes, model), errors(episodes, model, wrong_actions=True)
         return cost | {
             "data": job.data.resolve().name,
@@ -115,7 +115,7 @@ def _cameras(episode: Episode) -> list[str]:
     return [key for key in keys if episode[key].ndim == 4 and episode[key].dtype == np.uint8]
 
 
-def _imagining(model: Any, episode: Episode) -> Predictor:
+def imagining(model: Any, episode: Episode) -> Predictor:
     observations = {key: episode[key] for key in observation_keys(episode)}
     states = model.observe(observations, episode["action"]).states
     return lambda row, actions: model.imagine(states[row], actions).observations
