@@ -42,7 +42,7 @@ def _scaled(frames: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
     if frames.shape[1] > 2 * size[0]:  # Bilinear filtering is far quicker, but would skip pixels.
         scaled = resize(frames, *size)
     else:
-        scaled = tf.raw_ops.ResizeBilinear(images=frames, size=size, half_pixel_centers=True)
+        scaled = tf.image.resize(tf.cast(frames, tf.float32), size)  # LiteRT takes only floats.
     # Just over a half, so that devices whose last digits differ round the common ties alike.
     return tf.cast(scaled + 0.502 * frames.dtype.is_integer, frames.dtype)
 

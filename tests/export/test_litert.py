@@ -33,7 +33,8 @@ for frame in np.load(sys.argv[2])["image"]:
 
 
 def seen(joints):
-    frame = np.full((24, 32, 3), (90, 40, 10), np.uint8)
+    """Wide enough for the world model to shrink it."""
+    frame = np.full((24, 72, 3), (90, 40, 10), np.uint8)
     frame[int(joints[0]) // 4, :], frame[:, int(joints[1]) // 4] = 255, 160
     return {"camera": frame, "joints": joints}
 
@@ -158,7 +159,7 @@ def test_the_ros_node_reads_joints_by_name_and_holds_on_a_black_frame(arm, monke
         if frame is not None:
             padded = np.pad(frame[..., ::-1].reshape(24, -1), [(0, 0), (0, 4)]).tobytes()
             node.heard["/camera"](
-                message(encoding="bgr8", height=24, width=32, step=100, data=padded)
+                message(encoding="bgr8", height=24, width=72, step=220, data=padded)
             )
         node.tick()
     (policy := Policy(arm / "small")).reset("up")
