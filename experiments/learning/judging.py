@@ -141,7 +141,7 @@ def plot(path: Path) -> None:
             panel.plot(*place, "osD^v<>ph"[number], label=label, markersize=8, **style)
         panel.set_title(f"{task}: Spearman {result['spearman']:.2f}", fontsize=10)
         panel.set(xlabel="real success (%)", ylabel="predicted success (%); filled if trusted")
-        panel.legend(fontsize=8, loc="upper left")
+        panel.legend(fontsize=8, loc="lower right")
     figure.savefig(path, dpi=100)
 
 

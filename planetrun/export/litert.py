@@ -36,7 +36,9 @@ def write(trained: Trained, out: Path) -> dict[str, Any]:
     (out / "policy.tflite").write_bytes(_converted(_decision(runner, spec, names, start), module))
     shutil.copyfile(Path(__file__).with_name("policy.py"), out / "policy.py")
     # It tells LeRobot's commands which plugin runs this folder.
-    (out / "config.json").write_text(json.dumps({"type": "planetrun", "device": "cpu"}) + "\n")
+    action = {"action": {"type": "ACTION", "shape": [len(spec.action.low)]}}
+    plugin = {"type": "planetrun", "device": "cpu", "output_features": action}
+    (out / "config.json").write_text(json.dumps(plugin) + "\n")
     inputs = {name: described(key, spec.observations[key]) for name, key in names.items()}
     assert all(np.ptp(x) == 0 for x in start.values())
     state = {
