@@ -30,7 +30,8 @@ class Monitor(tf.Module):
         self.whitening = kept("whitening", width, width)
         self.limits = kept("limits", len(glance.sizes) + 1)
         self.faintest = kept("faintest", len(spec.observations))
-        self.stale = kept("stale", len(glance.cameras))
+        if glance.cameras:  # Sharing an empty variable between workers crashes them.
+            self.stale = kept("stale", len(glance.cameras))
         digests: dict[str, calibration.Digest | None] = {}
         self._digests = lambda: digests  # Hidden from checkpoints and exports.
 
@@ -51,7 +52,8 @@ class Monitor(tf.Module):
             digests = [x for identity in episodes if (x := known[identity])]
             values = calibration.fit(self._glance, digests) if digests else {}
         for name, value in values.items():
-            getattr(self, name).assign(value.astype(np.float32))
+            if value.size:
+                getattr(self, name).assign(value.astype(np.float32))
 
     def initial_state(self, envs: int) -> dict[str, tf.Tensor]:
         """For each camera: its last thumbnail, the pose when that was new, and the steps since."""
