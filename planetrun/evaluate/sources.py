@@ -1,7 +1,7 @@
 """The episodes that `visualize` looks at: played in an env, or read from a store."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +29,8 @@ class Source(NamedTuple):
     random_returns: Callable[[], list[float]]
     policy: Policy | None  # None for stored episodes.
     evaluate: Callable[[], judge.Verdict | None] = lambda: None
-    held_out: Collection[
-        int
-    ] = ()  # The numbers of stored episodes that the run never learned from.
+    held_out: bool = True  # Whether the run never learned from those that measure its error.
+    measured: Iterator[Episode] | None = None  # Those, if they are not `episodes`.
 
 
 @contextlib.contextmanager
@@ -86,9 +85,7 @@ def _stored(trained: Trained, data: Path | None, count: int, task: str | None) -
     unseen: list[str] = []
     with contextlib.suppress(stored.UnknownSplit):
         unseen = [name for name in stored.held_out(trained, catalog) if name in names]
-    # The first episodes, but with those that test the model in place of the last of them.
-    tests = [name for name in unseen if name not in names[:count]][: count // 2]
-    names = names[: count - len(tests)] + tests
+    tests = [] if data else unseen
     return Source(
         "stored in " + ", ".join(store.path.name for store in catalog.stores),
         False,
@@ -97,7 +94,8 @@ def _stored(trained: Trained, data: Path | None, count: int, task: str | None) -
         list,
         None,
         lambda: offline_evaluation.evaluate(trained, catalog, count, task),
-        {number for number, name in enumerate(names) if name in unseen},
+        bool(tests) or set(names[:count]) <= set(unseen),
+        stored.read(catalog, tests, count) if tests else None,
     )
 
 

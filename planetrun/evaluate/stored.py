@@ -44,7 +44,7 @@ def read(source: Catalog, names: Iterable[str], count: int) -> Iterator[Episode]
 
 
 def marked(source: Catalog, names: Iterable[str]) -> Iterator[Episode]:
-    """The named episodes that are readable, with a `log_success` for each row if they have marks."""
+    """The named episodes that are readable, with a `log_success` for each row if marked."""
     for name in names:
         if episode := source.load(name):
             info = source.episodes[name]

@@ -59,7 +59,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
     with Progress("visualize", source.size, "episodes") as progress:
         for number, episode in source.episodes:
             forecast = Forecast(predictor, spec, episode)
-            if number in source.held_out or not source.held_out:
+            if not source.measured:
                 errors.append(forecast.errors())
             changes.append(np.abs(np.diff(spec.action.encode(episode["action"][1:]), axis=0)))
             if "reward" in episode:
@@ -74,6 +74,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
                     spec, source.policy, predictor, episode, forecast.states
                 )
             progress.advance()
+    errors += [Forecast(predictor, spec, x).errors() for x in source.measured or ()]
     random_returns = source.random_returns()
     if not errors:
         raise PlanetrunError("None of the episodes could be read. planetrun inspect says why.")
@@ -95,7 +96,7 @@ def _write(trained: Trained, source: sources.Source, out: Path, shown: Path) -> 
         },
         "action_change": _action_change(trained, changes) if source.played else None,
         "measured": subjects(spec)[0],
-        "held_out": source.played or bool(source.held_out),
+        "held_out": source.held_out,
         "open_loop": _by_horizon(errors),
         "step": trained.step,
         "out": remote.shown(shown),

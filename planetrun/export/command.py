@@ -15,6 +15,7 @@ def export(trained: Trained, out: Path, form: str) -> None:
     if any(out.glob("[!.]*")) and not output.used:
         raise PlanetrunError(f"{out} holds other files than an export. Use another --out.")
     writer = litert if form == "litert" else saved_model
+    about, write = writer.build(trained)  # First, so that a refusal leaves no folder behind.
     with output.replacing([description.NAME, *writer.FILES]) as stage:
-        about = writer.write(trained, stage)
+        write(stage)
         (stage / description.NAME).write_text(json.dumps(about, indent=2) + "\n")

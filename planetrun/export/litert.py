@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,27 +26,31 @@ FILES = ("policy.tflite", "policy.py", "config.json")
 _MOST_DECISIONS, _MOST_NOISE = 1024, 4_000_000
 
 
-def write(trained: Trained, out: Path) -> dict[str, Any]:
-    """Fills a folder, and returns the contents of its planetrun.json."""
+def build(trained: Trained) -> tuple[dict[str, Any], Callable[[Path], None]]:
+    """The contents of planetrun.json, and what writes the other files into a folder."""
     spec, agent = input_spec(trained), trained.agent
     runner = Runner(agent.policy(), spec, monitor=agent.monitor)
     names = {f"observation_{number}": key for number, key in enumerate(spec.observations)}
     start = {f"state_{name}": x[0].numpy() for name, x in runner.initial_state(1).items()}
     module: Any = tf.Module()
     module.weights = list(named_variables(agent.weights()).values())
-    (out / "policy.tflite").write_bytes(_converted(_decision(runner, spec, names, start), module))
-    shutil.copyfile(Path(__file__).with_name("policy.py"), out / "policy.py")
-    # It tells LeRobot's commands which plugin runs this folder.
-    action = {"action": {"type": "ACTION", "shape": [len(spec.action.low)]}}
-    plugin = {"type": "planetrun", "device": "cpu", "output_features": action}
-    (out / "config.json").write_text(json.dumps(plugin) + "\n")
+    model = _converted(_decision(runner, spec, names, start), module)
+
+    def write(out: Path) -> None:
+        (out / "policy.tflite").write_bytes(model)
+        shutil.copyfile(Path(__file__).with_name("policy.py"), out / "policy.py")
+        # It tells LeRobot's commands which plugin runs this folder.
+        action = {"action": {"type": "ACTION", "shape": [len(spec.action.low)]}}
+        plugin = {"type": "planetrun", "device": "cpu", "output_features": action}
+        (out / "config.json").write_text(json.dumps(plugin) + "\n")
+
     inputs = {name: described(key, spec.observations[key]) for name, key in names.items()}
     assert all(np.ptp(x) == 0 for x in start.values())
     state = {
         name: {"shape": x.shape, "dtype": x.dtype.name, "value": x.flat[0].item()}
         for name, x in start.items()
     }
-    return description.shared(trained, "litert") | {"inputs": inputs, "state": state}
+    return description.shared(trained, "litert") | {"inputs": inputs, "state": state}, write
 
 
 def described(key: str, spec: ObservationSpec) -> dict[str, Any]:

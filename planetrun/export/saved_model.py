@@ -1,5 +1,6 @@
 """The agent as a SavedModel that needs only TensorFlow."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,12 @@ from planetrun.export import signatures
 FILES = ("saved_model.pb",)
 
 
-def write(trained: Trained, out: Path) -> dict[str, Any]:
-    """Fills a folder, and returns the contents of its planetrun.json."""
+def build(trained: Trained) -> tuple[dict[str, Any], Callable[[Path], None]]:
+    """The contents of planetrun.json, and what writes the other files into a folder."""
     module, entries, about = signatures.build(trained)
-    with literal_path(out) as place:
-        tf.saved_model.save(module, place, entries)
-    return about
+
+    def write(out: Path) -> None:
+        with literal_path(out) as place:
+            tf.saved_model.save(module, place, entries)
+
+    return about, write

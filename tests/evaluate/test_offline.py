@@ -100,6 +100,7 @@ def test_reports_lead_with_the_policy_and_say_whose_the_returns_are(tmp_path, co
     result = json.loads((tmp_path / "eval/summary.json").read_text())
     policy = result["policy"]
     assert not result["played"] and len(result["returns"]) == policy["held_out_episodes"] == 2
+    assert result["held_out"] and Image.open(tmp_path / "eval/policy.gif").n_frames > 1
     assert policy["agreement"] > 0.9 and result["measured"] == "vectors"
     text = page_facts(chromium, tmp_path / "eval/report.html", 1280)["text"]
     assert policy["reason"] in said and policy["reason"] in text

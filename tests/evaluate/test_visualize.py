@@ -82,6 +82,7 @@ def test_stored_episodes_report_their_returns_and_the_baseline(tmp_path, offline
             misses.append(abs(rewards - episode["reward"][t + 1 : t + 16]))
     np.testing.assert_allclose(errors["reward_error"], np.mean(misses, axis=0), atol=1e-4)
     assert np.mean(errors["reward_error"]) < np.mean(errors["reward_baseline"])
+    assert not result["held_out"]
     cli("eval", offline_run, "--data", store, "--episodes", 1, "--out", tmp_path)
     assert len(list(tmp_path.glob("episode-*.gif"))) == 1
 
