@@ -62,6 +62,6 @@ $(ARMS)/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(ARMS)
 	grep -v ^mujoco constraints.txt > $(ARMS)/constraints.txt
 	$(ARMS)/bin/pip install --quiet --constraint $(ARMS)/constraints.txt --editable . \
-		metaworld==3.1.2 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless zarr
+		metaworld==3.1.2 pymunk==6.11.1 shapely==2.2.0 opencv-python-headless zarr ai-edge-litert
 	$(ARMS)/bin/pip install --quiet --no-deps gym-pusht==0.1.8
 	touch $@
