@@ -14,7 +14,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "deter_size": 512,
             "stoch_size": 32,
             "hidden_size": 512,
-            "editor": 64,
         },
         "loss": {"decoded_frames": 12},
         "imitation": {"hidden_size": 512, "memory": 131_072},

@@ -39,6 +39,7 @@ def _scaled(frames: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
     """`[N, H, W, C]` at another size, in the same type."""
     if frames.shape[1:3] == size:
         return frames
+    frames = tf.convert_to_tensor(frames)
     if frames.shape[1] > 2 * size[0]:  # Bilinear filtering is far quicker, but would skip pixels.
         scaled = resize(frames, *size)
     else:

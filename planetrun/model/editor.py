@@ -40,7 +40,7 @@ class FrameEditor(tf.Module):
         self._shape, self._side = spec.shape, math.ceil(max(spec.shape[:2]) / _CELLS)
         self._rows, self._columns = (math.ceil(x / self._side) for x in spec.shape[:2])
         cells, width = self._rows * self._columns, self._side**2 * spec.shape[2]
-        channels, wide = model.editor, 2 * model.hidden_size
+        channels, wide = model.editor, 8 * model.editor
         self.first = maker.hidden(inputs, wide, f"{name}/first")
         self.second = maker.hidden(wide, wide, f"{name}/second")
         self.map = Dense(maker, wide, cells * math.ceil(channels / 4), f"{name}/map")
