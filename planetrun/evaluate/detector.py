@@ -48,7 +48,7 @@ class Detector:
         ]
         weights = tf.nest.flatten(self._layers)
         optimizer = Optimizer({str(i): x for i, x in enumerate(weights)}, TrainSettings(), _RATE)
-        sign = np.repeat(np.float32([1, -1]), _BATCH // 2)
+        sign = np.repeat(np.array([1, -1], np.float32), _BATCH // 2)
 
         def descend(x: tf.Tensor, task: tf.Tensor, factor: tf.Tensor) -> None:
             logits = tf.gather(self._logits(x), task, batch_dims=1)

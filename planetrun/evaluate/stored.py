@@ -72,9 +72,9 @@ def of_task(source: Catalog, spec: Spec, task: str | None) -> list[str]:
 def sample(source: Catalog, names: list[str], first: Container[str] = ()) -> Iterator[Episode]:
     """Those of the named episodes that imagined ones start from. There is at least one."""
     episodes = read(source, sorted(shuffled(names, 0), key=lambda x: x not in first), _MOST_STARTS)
-    if (first := next(episodes, None)) is None:
+    if (one := next(episodes, None)) is None:
         raise PlanetrunError("None of the episodes could be read. planetrun inspect says why.")
-    return itertools.chain([first], episodes)
+    return itertools.chain([one], episodes)
 
 
 def glimpsed(spec: Spec, episode: Episode) -> Episode:

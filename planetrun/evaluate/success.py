@@ -105,17 +105,17 @@ def _failure(
     still: Stillness,
     held_out: Iterable[Episode],
 ) -> str | None:
-    seen, resting, failed = [], [], []
+    seen, resting, failed = (list[bool]() for _ in range(3))
     for episode in held_out:
         forecast, task = Forecast(predictor, spec, episode), _task(spec, episode)
         achieved = np.flatnonzero(labels(episode) == 1)
         end = achieved[-1] if len(achieved) else len(forecast.states) - 1
         (seen if len(achieved) else failed).append(
-            detector.resembles(forecast.approach(end), task).any()
+            any(detector.resembles(forecast.approach(end), task))
         )
         rest = still.rest(stillness.columns(spec.action, episode["action"][1:2])[0])[None]
         action = spec.action.encode(rest) if spec.action.discrete else rest
-        resting.append(detector.resembles(forecast.holding(action[0]), task).any())
+        resting.append(any(detector.resembles(forecast.holding(action[0]), task)))
     if not seen:
         return "Success is untested, because no held-out episode has one. Pass more as --data."
     if np.mean(seen) < _LEAST_SEEN:

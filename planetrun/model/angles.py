@@ -33,7 +33,7 @@ class Angles(tf.Module):
         ends = np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
         ends = np.reshape(agree(ends.ravel().tolist()), ends.shape)
         fits = (np.abs(ends - _TURNS[..., None]) < _SLACK * np.diff(_TURNS)[..., None]).all(axis=1)
-        low, high = encode(np.float32(_TURNS[fits.argmax(axis=0)].T)).numpy() * fits.any(axis=0)
+        low, high = encode(_TURNS[fits.argmax(axis=0)].T.astype("f")).numpy() * fits.any(axis=0)
         for variable, values in (self.low, low), (self.period, high - low):
             variable.assign(np.pad(values, (0, variable.shape[0] - len(values))))
 
