@@ -17,7 +17,8 @@ _PIXEL_STD, _BRIGHTNESS_STD, _COLUMN_STD = 0.01, 0.03, 0.3
 # The share of the episodes that are taken to be sound. A limit is so many times the highest value
 # that they reach, or so many times fainter than their lowest.
 _SOUND, _MARGIN, _FAINTER = 0.97, 1.5, 3.0
-_LEAST_DISTANCE = 3.0
+# The lowest limits. A thumbnail's leaves room for the artefacts of compression in very still logs.
+_LEAST_OF_CAMERAS, _LEAST_DISTANCE = 8.0, 3.0
 
 
 class Digest(NamedTuple):
@@ -63,11 +64,12 @@ def fit(glance: Glance, digests: Sequence[Digest]) -> dict[str, np.ndarray]:
             x.max(axis=0) for x in np.split(distances, np.cumsum(list(map(len, fold))))[:-1]
         ]
     cameras = range(len(glance.cameras))
+    least = [_LEAST_OF_CAMERAS] * len(cameras) + [_LEAST_DISTANCE] * 2
     return {
         "mean": mean,
         "gain": gain,
         "whitening": whole,
-        "limits": np.maximum(_limit(np.array(highest)), _LEAST_DISTANCE),
+        "limits": np.maximum(_limit(np.array(highest)), least),
         "faintest": np.quantile([x.faintest for x in digests], 1 - _SOUND, axis=0) / _FAINTER,
         "stale": np.array([_stale(digests, i, 1 / scale, bool(glance.vectors)) for i in cameras]),
     }
