@@ -310,9 +310,11 @@ def test_policy_py_reads_and_refuses_as_the_agent_does():
 
 
 def test_policy_py_resizes_as_the_training_frames_were():
-    for old, new in [*RNG.integers(4, 700, (300, 2)), (1280, 4), (1080, 64), (720, 54), (90, 60)]:
+    for old, new in [*RNG.integers(4, 700, (300, 2)), (1280, 4), (1080, 64), (720, 54), (640, 64)]:
         frame = np.concatenate([noise(old, 5, 3), np.full((old, 1, 3), 255, np.uint8)], 1)
         np.testing.assert_array_equal(policy._resized(frame, 0, new), images.resize(frame, new, 6))
+        wide = frame.swapaxes(0, 1)
+        np.testing.assert_array_equal(policy._resized(wide, 1, new), images.resize(wide, 6, new))
 
 
 @pytest.mark.parametrize("value", [None, "text", [[1], [2, 3]], 1j])

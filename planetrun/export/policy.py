@@ -259,7 +259,13 @@ def _resized(x: np.ndarray, axis: int, new: int) -> np.ndarray:
     if np.array_equal(first[1:], stop[:-1]):  # As is usual, and twice as quick.
         edges = first
     exact = np.float64 if x.dtype != np.uint8 else np.uint16 if scale < 256 else np.uint32
-    sums = np.add.reduceat(x, edges.clip(max=x.shape[axis] - 1), axis, exact)
+    if axis == 1 and scale.is_integer() and edges is first and x.dtype == np.uint8:
+        # The same sums as one product, which is far quicker for a camera's whole frame.
+        adding = np.tile(np.eye(x.shape[2], dtype=np.float32), (int(scale), 1))
+        rows = [part.reshape(-1, len(adding)) @ adding for part in np.array_split(x, 8)]
+        sums = np.concatenate(rows, dtype=exact, casting="unsafe").reshape(len(x), new, -1)
+    else:
+        sums = np.add.reduceat(x, edges.clip(max=x.shape[axis] - 1), axis, exact)
     sums = sums if edges is first else sums.take(range(0, len(edges), 2), axis)
     # Laid out as a whole row, because broadcasting over three colours is slow.
     counts = np.broadcast_to(counts.reshape(-1, *[1] * (2 - axis)), sums.shape[axis:])
