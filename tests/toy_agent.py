@@ -39,7 +39,7 @@ class Linear:
         with tf.GradientTape() as tape:
             metrics, _ = self.report(batch)
         gradients = tape.gradient(metrics["loss/total"], [self.net.gain])
-        return Losses(metrics, tf.zeros_like(batch["weight"]), [{"linear": gradients}])
+        return Losses(metrics, tf.zeros_like(batch["weight"]), {"linear": gradients})
 
     def report(self, batch):
         place, real = batch["observation"]["state"], batch["acted"][:, 1:, None]

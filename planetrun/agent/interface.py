@@ -54,7 +54,10 @@ class Losses(NamedTuple):
 
     metrics: Tensors  # "loss/total" is among them.
     by_window: tf.Tensor  # `[B]`, for prioritized replay.
-    gradients: Iterable[Gradients]  # Each is applied before the next is asked for.
+    gradients: Gradients
+    # Of steps that come first, and learn from earlier batches. Each is applied before the next is
+    # asked for.
+    replayed: Iterable[Gradients] = ()
 
 
 class Review(NamedTuple):

@@ -139,36 +139,40 @@ class PlaNet:
             return tracing.compile(lambda *arguments: bound(*arguments))
 
         weights = objectives.row_weights(batch, settings)
-        first, loss = on_device(gradients.of_model)(batch, weights, tracing.unroll)
+        once, loss = on_device(gradients.of_model)(batch, weights, tracing.unroll)
         metrics = dict(loss.metrics)
         if self._imitation:
             found, metrics["loss/imitation"] = on_device(gradients.of_imitation)(
                 batch, example_weights(batch)
             )
-            first |= found
+            once |= found
         if networks.editor:
             found, metrics["loss/editor"] = on_device(gradients.of_editor)(batch["clips"])
-            first |= found
-        rows = critic_losses.rows_of(networks, settings, batch, weights, loss.states)
-        if self._recent and tracing.updating:
-            rows = self._recent.add(rows, tf.math.is_finite(context.all_reduce("sum", loss.loss)))
+            once |= found
+        rows = fresh = critic_losses.rows_of(networks, settings, batch, weights, loss.states)
+        ring = self._recent if tracing.updating else None
+        if ring:  # It lacks this batch, so the critic learns beside the model and never waits.
+            rows = ring.rows
         if networks.distance:
             found, metrics["goals/loss"] = on_device(gradients.of_distance, replicas)(
                 recent.draw(rows, noise["steps"]), noise["jitter"]
             )
-            first |= found
-        further: Iterator[Gradients] = iter(())
+            once |= found
+        of_critic: Iterable[Gradients] = ()
         if networks.has_critic:
-            further = self._for_the_critic(batch, rows, metrics, on_device)
-        # The model's come last, so that the critic's updates can run beside its backward pass.
-        of_model = {"model": first.pop("model")}
-        first |= next(further, {})
-        return Losses(metrics, loss.by_window, itertools.chain([first], further, [of_model]))
+            steps = self._for_the_critic(batch, rows, metrics, on_device)
+            of_critic = itertools.chain([next(steps)], steps)
+        if ring:
+            ring.add(fresh, tf.math.is_finite(context.all_reduce("sum", loss.loss)))
+        return Losses(metrics, loss.by_window, once, of_critic)
 
     def _for_the_critic(
         self, batch: Batch, rows: recent.Rows, metrics: Tensors, on_device: Callable[..., Any]
     ) -> Iterator[Gradients]:
-        """Replayed updates, with the imagined ones spread among them. The first adds `metrics`."""
+        """Replayed updates, with the imagined ones among them.
+
+        The first draws for all from `rows`, and adds `metrics`.
+        """
         counts, replicas = self._settings.critic, tf.distribute.get_strategy().num_replicas_in_sync
         replay, rollouts = (
             # As functions, so that each is traced once.

@@ -57,8 +57,12 @@ class Recent(tf.Module):
         self.next = tf.Variable(0, trainable=False)
         self._size = size
 
-    def add(self, rows: Rows, sound: tf.Tensor) -> Rows:
-        """Adds every replica's rows, and returns all that it holds. Call it in a replica context.
+    @property
+    def rows(self) -> Rows:
+        return Rows(**self.columns)
+
+    def add(self, rows: Rows, sound: tf.Tensor) -> None:
+        """Adds every replica's rows. Call it in a replica context.
 
         Args:
             sound: False stores blank rows in their place.
@@ -71,7 +75,6 @@ class Recent(tf.Module):
         count = kept.weight.shape[0]
         index = (self.next + tf.range(count)) % self._size
         context.merge_call(self._write, (index, (self.next + count) % self._size, kept))
-        return Rows(**self.columns)
 
     def _write(self, strategy: tf.distribute.Strategy, index: Any, end: Any, rows: Any) -> None:
         def scatter(variable: Any, index: tf.Tensor, values: tf.Tensor) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
+from planetrun import runtime
 from planetrun.agent.factory import Mirror
 from planetrun.agent.runner import Runner
 from planetrun.config import footprint, unused
@@ -20,7 +21,6 @@ from planetrun.envs.simulator import GOAL_KEYS
 from planetrun.envs.workers import Workers
 from planetrun.errors import PlanetrunError, is_full_disk
 from planetrun.rundir import RunDir
-from planetrun.runtime import Usage
 from planetrun.specs import Spec
 from planetrun.train import inputs, loop, succession
 from planetrun.train.budget import Budget
@@ -41,21 +41,24 @@ def train(
     strategy: str = "auto",
     tpu: str | None = None,
     profile: bool = False,
-    others_cpu: float = 0.0,
+    others_cpu: float | None = None,
 ) -> None:
     """Trains until the totals are reached, or `stop` is set.
 
     Args:
         others_cpu: The seconds that this process has spent on other work, which are not the run's.
+            None means that the process is planetrun's own, and so are its threads.
     """
     settings, saved = inputs.requested_settings(run, given)
+    if others_cpu is None and settings.preset in ("fast", "debug"):
+        runtime.halve_threads()
     team = make_team(strategy, tpu, settings.train)
     logging.info("%s", team.describe(settings.train))
     warn_of_unused_gpu(team)
     try:
-        with _sums_in_order(), contextlib.ExitStack() as stack:
+        with _as_traced(team.kind == "cpu"), contextlib.ExitStack() as stack:
             if team.is_chief:
-                _lead(run, settings, given, saved, team, profile, others_cpu, stop, stack)
+                _lead(run, settings, given, saved, team, profile, others_cpu or 0.0, stop, stack)
             else:
                 _follow(run, team, stop, stack)
     except tf.errors.OpError as error:
@@ -63,11 +66,15 @@ def train(
 
 
 @contextlib.contextmanager
-def _sums_in_order() -> Iterator[None]:
-    """The arithmetic optimizer would join sums into the AddN that `policy.backward` avoids."""
-    option = "arithmetic_optimization"
-    before = tf.config.optimizer.get_experimental_options().get(option)
-    tf.config.optimizer.set_experimental_options({option: False})
+def _as_traced(wanted: bool) -> Iterator[None]:
+    """Turns Grappler off, TensorFlow's graph optimizer.
+
+    On a CPU it takes many seconds and makes no update faster. It would also join sums into the
+    AddN that `policy.backward` avoids.
+    """
+    option = "disable_meta_optimizer"
+    before = tf.config.optimizer.get_experimental_options()[option]
+    tf.config.optimizer.set_experimental_options({option: before or wanted})
     try:
         yield
     finally:
@@ -138,8 +145,8 @@ def _lead(
     stack.enter_context(stall_warnings(lambda: counters.step, settings.train.stall_seconds))
     earlier_cpu = counters.cpu_seconds - others_cpu
 
-    def more_usage() -> list[Usage]:
-        return [Usage(earlier_cpu, 0.0), *(envs.usage if envs else ())]
+    def more_usage() -> list[runtime.Usage]:
+        return [runtime.Usage(earlier_cpu, 0.0), *(envs.usage if envs else ())]
 
     reporter = Reporter(settings, counters, replay, probes, writer, clock, more_usage)
     budget = Budget(settings, 0 if saved else succession.updates_owed(settings.train.init))

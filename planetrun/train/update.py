@@ -11,7 +11,7 @@ import tensorflow as tf
 from absl import logging
 
 from planetrun.agent import factory
-from planetrun.agent.interface import Review, Statistics, Tracing
+from planetrun.agent.interface import Gradients, Review, Statistics, Tracing
 from planetrun.config import schedules
 from planetrun.config.settings import Settings
 from planetrun.data.replay import Replay
@@ -182,11 +182,16 @@ class Learner:
             tracing = tracing._replace(compile=_compile)
         losses, shared, made = self.agent.losses(batch, tracing), dict[str, tf.Tensor](), []
         total = tf.distribute.get_replica_context().all_reduce("sum", losses.metrics["loss/total"])
-        for gradients in losses.gradients:
+
+        def apply(gradients: Gradients, allowed: tf.Tensor | bool) -> None:
             for name, values in gradients.items():
-                norm, ok = self.optimizers[name].apply(values, factor, tf.math.is_finite(total))
+                norm, ok = self.optimizers[name].apply(values, factor, allowed)
                 shared.setdefault(f"gradients/norm/{name}", norm)
                 made.append(ok)
+
+        for gradients in losses.replayed:
+            apply(gradients, True)
+        apply(losses.gradients, tf.math.is_finite(total))
         shared["skipped"] = 1 - tf.cast(tf.reduce_all(made), tf.float32)
         metrics = losses.metrics | {name: value / replicas for name, value in shared.items()}
         self._names = sorted(metrics)

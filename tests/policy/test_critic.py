@@ -83,14 +83,15 @@ def test_a_replayed_step_has_its_own_action_and_ends_where_its_rewards_do():
 def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_adds_none():
     ring, noise = recent.Recent(12, 1, 1), tf.linspace(-3.0, 3, 200)
     for first in range(0, 60, 10):
-        rows = ring.add(window_rows(first), tf.constant(True))
-        drawn = recent.draw(rows, noise)
+        ring.add(window_rows(first), tf.constant(True))
+        drawn = recent.draw(ring.rows, noise)
         np.testing.assert_array_equal(drawn.following, drawn.first.state + 1)
         np.testing.assert_array_equal(
             drawn.last.state, drawn.first.state + drawn.first.steps[:, None]
         )
     assert np.unique(drawn.first.state).tolist() == [40, 41, 42, 50, 51, 52]
-    drawn = recent.draw(ring.add(window_rows(np.nan), tf.constant(False)), noise)
+    ring.add(window_rows(np.nan), tf.constant(False))
+    drawn = recent.draw(ring.rows, noise)
     assert np.unique(drawn.first.state).tolist() == [50, 51, 52]
 
 

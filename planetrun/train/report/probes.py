@@ -38,10 +38,8 @@ class Probes:
 
     def _traced_backward(self, batch: Batch) -> Gradients:
         """The first gradients of each group."""
-        found: Gradients = {}
-        for gradients in self._agent.losses(batch, Tracing()).gradients:
-            found = gradients | found
-        return found
+        losses = self._agent.losses(batch, Tracing())
+        return losses.gradients | next(iter(losses.replayed), {})
 
     def losses(self, batches: Sequence[Batch]) -> dict[str, float]:
         """The mean of each loss, by its name less `loss/`."""
