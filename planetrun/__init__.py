@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
     from planetrun.agent.prediction import Objective
     from planetrun.agent.public import Agent
-    from planetrun.data.recording import RecordEpisodes, Recorder
+    from planetrun.data.env_recording import RecordEpisodes
+    from planetrun.data.recording import Recorder
     from planetrun.evaluate.model_env import ModelEnv
 
 __all__ = ["ModelEnv", "PlanetrunError", "RecordEpisodes", "Recorder", "load", "train"]
@@ -116,8 +117,12 @@ def __getattr__(name: str) -> Any:
         from planetrun.evaluate.model_env import ModelEnv
 
         return ModelEnv
-    if name not in ("RecordEpisodes", "Recorder"):
-        raise AttributeError(f"module 'planetrun' has no attribute {name!r}")
-    from planetrun.data import recording
+    if name == "Recorder":
+        from planetrun.data.recording import Recorder
 
-    return getattr(recording, name)
+        return Recorder
+    if name == "RecordEpisodes":
+        from planetrun.data.env_recording import RecordEpisodes
+
+        return RecordEpisodes
+    raise AttributeError(f"module 'planetrun' has no attribute {name!r}")

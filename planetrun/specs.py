@@ -70,6 +70,11 @@ class Spec(BaseModel, frozen=True, extra="forbid"):
             f"{fault}. Give one of {list_tasks(self.tasks)}, as --task or as reset(task=...)."
         )
 
+    def task_number_of(self, episode: Episode) -> int:
+        """The index of an episode's task, and 0 if the run does not know it."""
+        task = task_of(episode)
+        return self.tasks.index(task) if task in self.tasks else 0
+
     def convert(self, observation: Any) -> dict[str, np.ndarray]:
         """Copies an observation, nested or a bare array, into the stored form."""
         return Reader(self.observations)(observation)

@@ -46,9 +46,7 @@ class ImaginedEnv:
         self._agent, self._spec, self.starts = agent, spec, len(episodes)
         self._first = {k: np.stack([e[k][0] for e in episodes]) for k in spec.observations}
         self.tasks = [task_of(episode) for episode in episodes]
-        self.task_numbers = np.array(
-            [spec.tasks.index(x) if x in spec.tasks else 0 for x in self.tasks]
-        )
+        self.task_numbers = np.array(list(map(spec.task_number_of, episodes)))
         self.length = max(len(episode["action"]) for episode in episodes) - 1
         paid = [episode["reward"][1:].min() for episode in episodes if "reward" in episode]
         self.least_reward = float(min(paid, default=-agent.normalisation().reward_scale))

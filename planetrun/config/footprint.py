@@ -9,7 +9,7 @@ from planetrun.config.settings import Settings
 from planetrun.errors import PlanetrunError
 from planetrun.specs import Spec
 
-# Every built-in encoder shrinks frames to at most 96 a side, so larger ones only cost memory.
+# Every built-in encoder shrinks frames to at most 128 a side, so larger ones only cost memory.
 _LARGEST_TRAINED_SIDE = 512
 
 
@@ -19,7 +19,7 @@ def check_training(settings: Settings, spec: Spec, on_host: bool) -> None:
     if max(settings.env.image_size or (0,)) > _LARGEST_TRAINED_SIDE:
         raise PlanetrunError(
             f"Training takes an env.image_size of at most {_LARGEST_TRAINED_SIDE}, and the "
-            "built-in encoders use at most 96. Lower it."
+            "built-in encoders use at most 128. Lower it."
         )
     row = 4 * sum(s.size for s in spec.observations.values())
     if on_host:

@@ -14,7 +14,7 @@ from planetrun.data.catalog import Catalog
 from planetrun.evaluate import stillness, stored
 from planetrun.evaluate.detector import Detector, Examples
 from planetrun.evaluate.stillness import Stillness
-from planetrun.specs import Episode, Spec, task_of
+from planetrun.specs import Episode, Spec
 
 # Where only an episode's end is known, this share of its rows counts as the success. A person stops
 # recording a while after succeeding, so this further share counts as neither.
@@ -85,17 +85,12 @@ def _both_ends(names: list[str], count: int) -> list[str]:
     return names if len(names) <= count else names[: count // 2] + names[-count // 2 :]
 
 
-def _task(spec: Spec, episode: Episode) -> int:
-    task = task_of(episode)
-    return spec.tasks.index(task) if task in spec.tasks else 0
-
-
 def _examples(predictor: Predictor, spec: Spec, episode: Episode) -> Examples:
     rng, found = np.random.default_rng(0), labels(episode)
     rows = [rng.permutation(np.flatnonzero(found == x))[:_MOST_ROWS] for x in (1, 0)]
     described = Forecast(predictor, spec, episode).descriptions(np.concatenate(rows), rng)
     achieved, others = (np.concatenate(x) for x in np.split(described, [len(rows[0])], axis=1))
-    return Examples(achieved, others, _task(spec, episode), _exact(episode))
+    return Examples(achieved, others, spec.task_number_of(episode), _exact(episode))
 
 
 def _failure(
@@ -107,7 +102,7 @@ def _failure(
 ) -> str | None:
     seen, resting, failed = (list[bool]() for _ in range(3))
     for episode in held_out:
-        forecast, task = Forecast(predictor, spec, episode), _task(spec, episode)
+        forecast, task = Forecast(predictor, spec, episode), spec.task_number_of(episode)
         achieved = np.flatnonzero(labels(episode) == 1)
         end = achieved[-1] if len(achieved) else len(forecast.states) - 1
         (seen if len(achieved) else failed).append(
