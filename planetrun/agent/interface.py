@@ -73,7 +73,8 @@ class Statistics(NamedTuple):
 
     reward_scale: float  # The largest usual reward.
     logged_share: float  # Of the experience, how much was given and not collected by this run.
-    ranges: Mapping[str, np.ndarray]  # Of each vector, as `[episodes, 2, D]`.
+    # Each vector's `[episodes, 4, D]`: the lowest, the highest, and the ends of the largest step.
+    ranges: Mapping[str, np.ndarray]
     mean: Callable[[Sequence[float]], list[float]]  # Over the workers, which all call it together.
     review: Review | None = None
 

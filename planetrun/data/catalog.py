@@ -110,7 +110,7 @@ class Catalog:
         return np.array([np.min(low, axis=0), np.max(high, axis=0)])
 
     def summary(self, name: str) -> Episode:
-        """The lowest, mean and highest values `[3, N]` of an episode's action and vectors."""
+        """An episode's `EpisodeInfo.summary`, in the order and the units of the spec."""
         return self._converted(name, self.episodes[name].summary)
 
     def _store_of(self, name: str) -> Store:

@@ -43,7 +43,8 @@ class EpisodeInfo(NamedTuple):
     largest_reward: float
     action_low: np.ndarray
     action_high: np.ndarray
-    # By key, the lowest, mean and highest values `[3, N]` of the action and of each vector.
+    # By key, `[4, N]` of the action and of each vector: each column's lowest and highest value, and
+    # its values before and after its largest step.
     summary: Episode
     telling: int = 0  # The steps that tell a learner which behaviour is better.
     idle_reward: float | None = None  # The least, unless an ending stopped a steady one.
@@ -206,7 +207,9 @@ def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeIn
 
 def _summary(values: np.ndarray) -> np.ndarray:
     rows = values.reshape(len(values), -1)
-    return np.array([rows.min(axis=0), rows.mean(axis=0, dtype=float), rows.max(axis=0)], "f")
+    after = np.abs(np.diff(rows.astype("f"), axis=0, prepend=rows[:1])).argmax(axis=0)
+    step = np.take_along_axis(rows, np.stack([np.maximum(after - 1, 0), after]), 0)
+    return np.array([rows.min(axis=0), rows.max(axis=0), *step], "f")
 
 
 def _telling(reward: np.ndarray, terminal: bool) -> tuple[int, float | None]:

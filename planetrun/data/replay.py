@@ -35,7 +35,7 @@ class Replay:
     Attributes:
         size: How many episodes there are.
         counted: How many of them `env_steps` counts. Online, data from elsewhere is a head start.
-        ranges: By key, the lowest and highest values `[episodes, 2, D]` of each vector.
+        ranges: By key, each vector's `EpisodeInfo.summary`, as `[episodes, 4, D]`.
         reward_scale: The unit of the model's rewards and values.
         bonus: The weight, in that unit, of the reward for exploring.
         idle_reward: An episode that gets no more than this for long needs bursts of random actions.
@@ -88,7 +88,7 @@ class Replay:
         self.bonus, self.idle_reward = rewards.exploration(list(episodes.values()), settings)
         self._sampler.bonus = self.bonus
         summaries = [self._catalog.summary(name) for name in episodes]
-        self.ranges = {key: np.stack([x[key][::2] for x in summaries]) for key in self._vectors}
+        self.ranges = {key: np.stack([x[key] for x in summaries]) for key in self._vectors}
         self._sampler.demos = copying.demos(self._catalog, settings)
         offered = copying.offered(self._catalog, settings) if settings.model.imitation else {}
         self._copied = self._sampler.examples.copied = copying.select(offered, self._tasks)

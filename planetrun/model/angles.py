@@ -7,6 +7,7 @@ import tensorflow as tf
 
 _TURNS = np.array([[-np.pi, np.pi], [0, 2 * np.pi], [-180, 180], [0, 360]])
 _SLACK = 0.02  # Of a turn, by which a column's range may miss each of its ends.
+_LEAST_JUMP = 0.75  # Of a turn.
 
 
 class Angles(tf.Module):
@@ -29,10 +30,15 @@ class Angles(tf.Module):
         encode: Callable[[np.ndarray], tf.Tensor],
         agree: Callable[[list[float]], Sequence[float]],
     ) -> None:
-        """One of a code's first D columns is an angle if `[episodes, 2, D]` ranges fill a turn."""
-        ends = np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
-        ends = np.reshape(agree(ends.ravel().tolist()), ends.shape)
+        """Takes `[episodes, 4, D]` ranges of a code's first D columns, as `Statistics` has them.
+
+        An angle fills a turn and jumps across most of it. A pixel's place from 0 to 360 does not.
+        """
+        lowest, highest, before, after = ranges.swapaxes(0, 1)
+        found = np.stack([lowest.min(axis=0), highest.max(axis=0), abs(after - before).max(axis=0)])
+        *ends, jump = np.reshape(agree(found.ravel().tolist()), found.shape)
         fits = (np.abs(ends - _TURNS[..., None]) < _SLACK * np.diff(_TURNS)[..., None]).all(axis=1)
+        fits &= jump > _LEAST_JUMP * np.diff(_TURNS)
         low, high = encode(_TURNS[fits.argmax(axis=0)].T.astype("f")).numpy() * fits.any(axis=0)
         for variable, values in (self.low, low), (self.period, high - low):
             variable.assign(np.pad(values, (0, variable.shape[0] - len(values))))

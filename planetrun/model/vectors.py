@@ -60,12 +60,12 @@ class Standardiser(tf.Module):
         ranges: Mapping[str, np.ndarray],
         agree: Callable[[list[float]], Sequence[float]],
     ) -> None:
-        """Raises the scales that the episodes, with `[episodes, 2, D]` ranges, have outgrown.
+        """Raises the scales that the episodes, with `[episodes, 4, D]` ranges, have outgrown.
 
         Args:
             agree: Gives every worker the same scales.
         """
-        low, high = np.concatenate([ranges[key] for key, _ in self._specs], -1).swapaxes(0, 1)
+        low, high, *_ = np.concatenate([ranges[key] for key, _ in self._specs], -1).swapaxes(0, 1)
         scale = self.scale.numpy()
         least = agree(least_scales(low, high, scale).tolist())
         self.scale.assign(np.maximum(scale, np.array(least, np.float32)))

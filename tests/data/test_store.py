@@ -205,3 +205,12 @@ def test_inspect_replaces_only_its_own_pictures(tmp_path, store, flag, suffix):
     before = snapshot(tmp_path)
     assert f"use another {flag}" in refused("inspect", store, flag, first)
     assert snapshot(tmp_path) == before
+
+
+def test_an_episodes_summary_has_each_columns_range_and_largest_step(tmp_path):
+    state = np.float32([[6.0, 0], [6.2, 1], [0.1, 5], [0.3, 6]])
+    np.savez(tmp_path / "a.npz", state=state, action=np.zeros((4, 1), "f"))
+    catalog = Catalog([Store(tmp_path)], 100)
+    (name,) = catalog.refresh()
+    expected = np.float32([[0.1, 0], [6.2, 6], [6.2, 1], [0.1, 5]])
+    np.testing.assert_array_equal(catalog.summary(name)["state"], expected)

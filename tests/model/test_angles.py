@@ -7,11 +7,11 @@ from planetrun.model.layers import Maker
 from planetrun.model.rssm import MinimalGRU
 
 
-def test_only_a_column_that_fills_a_turn_wraps():
+def test_only_a_column_that_fills_a_turn_and_jumps_across_it_wraps():
     angles = Angles(5)
-    ranges = np.float32(
-        [[[0.01, -179, 0, -1], [3, 0, 6.0, 5.28]], [[2, 0, 1, 0], [6.27, 178, 2, 1]]]
-    )
+    first = [[0.01, -179, 0, -1], [3, 0, 6.28, 5.28], [1, -3, 6.28, 5.28], [2, -9, 5, -1]]
+    second = [[0.1, -170, 1, 0], [6.27, 178, 2, 1], [6.2, -170, 1, 0], [0.1, 175, 2, 1]]
+    ranges = np.float32([first, second])
     angles.fit(ranges, lambda x: tf.constant(x / 2), lambda values: values)
     step = np.float32([[-6, 350, 6, 6, 6]]) / 2
     assert 2 * angles.shortest(step)[0].numpy() == pytest.approx(
