@@ -21,6 +21,7 @@ from timing import (
     median_metric,
     median_seconds,
     planetrun,
+    seconds_between,
     seconds_to_first_report,
     write_episodes,
 )
@@ -69,6 +70,13 @@ def time_product() -> float:
         median_seconds(lambda m=m: float((m @ m)[0, 0]), 9) for m in (square, square.numpy())
     )
     return 2 * 2048**3 / seconds
+
+
+def count_flop(run: Path, store: Path) -> int:
+    runtime.start_tensorflow()
+    from arithmetic import flop_of_update
+
+    return flop_of_update(run, store)
 
 
 def time_action(run: Path, repeats: int) -> float:
@@ -153,6 +161,8 @@ def speed(scratch: Path) -> None:
     print(f"  {share:.0%} of this machine's {flops / 1e9:.0f} GFLOP/s, counting 3 forward passes")
     row("Planning, planet (like for like)", published_ms, 1e3 / actions, "ms", True)
     row("Training, fast (smaller model)", small, frames, "frames/s")
+    share = small / rows * apart(count_flop, fast, store) / flops
+    print(f"  {1e3 * rows / small:.0f} ms an update, and {share:.0%} of the machine's GFLOP/s")
     row("Planning, fast (smaller model)", small_ms, 1e3 / actions, "ms", True)
     print(f"Waiting for data, fast: {median_metric(fast, 'time/waiting_for_data'):.1%}")
     print(f"Loader alone: {apart(time_loader, store):,.0f} frames/s")
@@ -183,16 +193,19 @@ def collection(scratch: Path) -> None:
 
 
 def cores(scratch: Path) -> None:
-    def seconds(count: int, overlap: str) -> float:
-        online = "--env=dm_control/cheetah-run-v0", "--env-steps=16000"
-        # Without the early updates, a short run divides its time as a long one does.
-        flags = "--set=train.early_ratio=0", f"--set=train.overlap={overlap}"
-        run = scratch / f"{count}-{overlap}"
-        return planetrun("train", "--logdir", run, *online, *flags, cores=count)
-
-    one = seconds(1, "false")
-    row("An online run, two cores against one", seconds(2, "true"), one, "s", True)
-    row("The same without train.overlap", seconds(2, "false"), one, "s", True)
+    """Also times updates long after the start, since tracing uses only one core."""
+    store = write_episodes(scratch / "store", 4, 500)
+    online = "--env=dm_control/cheetah-run-v0", "--env-steps=16000", "--set=train.early_ratio=0"
+    # Without early updates, and once rounds overlap, a short run spends its time as a long one.
+    cases = {"Online": (online, 800, 1200), "Offline": (("--data", store, "--steps=300"), 100, 300)}
+    for name, (flags, first, last) in cases.items():
+        whole, steady = [], []
+        for count in 2, 1:
+            run = scratch / f"{name}{count}"
+            whole.append(planetrun("train", "--logdir", run, *flags, cores=count))
+            steady.append(seconds_between(run, first, last))
+        row(f"{name}, two cores against one, updates {first} to {last}", *steady, "s", True)
+        row("  The whole command", *whole, "s", True)
 
 
 def growth(scratch: Path) -> None:

@@ -69,6 +69,13 @@ def median_metric(run: Path, tag: str) -> float:
     return statistics.median(row[tag] for row in rows[2:])
 
 
+def seconds_between(run: Path, first: int, last: int) -> float:
+    """From one of a run's reports to a later one, which are 100 updates apart."""
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    timed = [row for row in rows if first < row["step"] <= last and row["step"] % 100 == 0]
+    return sum(100 / row["speed/updates_per_second"] for row in timed)
+
+
 def median_seconds(function: Callable[[], object], repeats: int) -> float:
     """After one call to warm up."""
     function()

@@ -19,10 +19,12 @@ from planetrun.envs import gl
 from planetrun.envs.rendering import FastRendering, cheapen_video
 from planetrun.errors import PlanetrunError, missing_extra
 
-# By the start of the name. The dm_control tasks have PlaNet's values, except for walker.
+# By the start of the name. PlaNet's tasks have its values, except for walker. The quadruped has
+# DrQ-v2's.
 _ACTION_REPEATS = {
     "dm_control/cartpole-": 8,
     "dm_control/finger-": 2,
+    "dm_control/quadruped-": 2,
     "dm_control/": 4,
     "ALE/": 4,
     "Pendulum-": 2,

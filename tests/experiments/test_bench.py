@@ -195,6 +195,7 @@ def test_the_manuals_figures_are_those_of_the_result_files():
     for result in results:
         rate = result.get("success_rate")
         figures = (
+            f" {result['seed']} | {format(result['steps'], ',') if result['steps'] else ''} |"
             f" {result['score']:.2f} | {'' if rate is None else format(rate, '.0%')} "
             f"| {result['episodes']} | {result['core_minutes']:.1f} "
         )
