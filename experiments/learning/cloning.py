@@ -40,6 +40,9 @@ class Played:
         frames = [image, *(memory or [image] * self._frames)][: self._frames]
         return self._clone.predict({"image": np.concatenate(frames, -1)}), frames
 
+    def spread(self, memory: list[np.ndarray]) -> np.ndarray:
+        return np.zeros((len(memory[0]), self.action_spec.size))
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)

@@ -171,8 +171,8 @@ def test_padding_reaches_no_loss_and_no_gradient(ragged):
 
     @tf.function(autograph=False)
     def outcome(batch):
-        metrics, by_window, gradients = agent.losses(batch, Tracing())
-        return tf.nest.flatten([list(gradients), metrics, by_window])
+        metrics, by_window, gradients, replayed = agent.losses(batch, Tracing())
+        return tf.nest.flatten([gradients, list(replayed), metrics, by_window])
 
     assert padding.any()
     for clean, dirty in zip(outcome(batch), outcome(noisy), strict=True):
