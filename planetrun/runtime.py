@@ -62,19 +62,6 @@ def start_tensorflow() -> None:
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
 
 
-def halve_threads() -> None:
-    """Gives each operation half of the cores, so that two chains of small ones run side by side.
-
-    It does nothing where the user chose a number, or once TensorFlow has run an operation.
-    """
-    import tensorflow as tf
-
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
-        with contextlib.suppress(RuntimeError):
-            tf.config.threading.set_intra_op_parallelism_threads(max(1, cores // 2))
-
-
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """Drops what native code writes to the standard error."""

@@ -1,11 +1,13 @@
 """Chooses the devices that train, and lets the processes of one run agree."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib.util
 import json
 import os
 import shutil
+import sys
 import threading
 from typing import Any
 
@@ -128,6 +130,17 @@ def make_team(name: str, tpu: str | None, train: TrainSettings) -> Team:
             f"it to a multiple of {replicas}."
         )
     return team
+
+
+def halve_threads() -> None:
+    """Gives each operation half of the cores, so that two chains of small ones run side by side.
+
+    It does nothing where the user chose a number, or once TensorFlow has run an operation.
+    """
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(max(1, cores // 2))
 
 
 def warn_of_unused_gpu(team: Team) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from absl import logging
 
-from planetrun import runtime
 from planetrun.agent.factory import Mirror
 from planetrun.agent.runner import Runner
 from planetrun.config import footprint, unused
@@ -21,12 +20,13 @@ from planetrun.envs.simulator import GOAL_KEYS
 from planetrun.envs.workers import Workers
 from planetrun.errors import PlanetrunError, is_full_disk
 from planetrun.rundir import RunDir
+from planetrun.runtime import Usage
 from planetrun.specs import Spec
 from planetrun.train import inputs, loop, succession
 from planetrun.train.budget import Budget
 from planetrun.train.checkpoints import Checkpoints
 from planetrun.train.collector import Collector, NoCollector
-from planetrun.train.distribute import Team, make_team, warn_of_unused_gpu
+from planetrun.train.distribute import Team, halve_threads, make_team, warn_of_unused_gpu
 from planetrun.train.report.clock import Clock, stall_warnings
 from planetrun.train.report.probes import Probes
 from planetrun.train.report.reporter import Reporter
@@ -51,7 +51,7 @@ def train(
     """
     settings, saved = inputs.requested_settings(run, given)
     if others_cpu is None and settings.preset in ("fast", "debug"):
-        runtime.halve_threads()
+        halve_threads()
     team = make_team(strategy, tpu, settings.train)
     logging.info("%s", team.describe(settings.train))
     warn_of_unused_gpu(team)
@@ -145,8 +145,8 @@ def _lead(
     stack.enter_context(stall_warnings(lambda: counters.step, settings.train.stall_seconds))
     earlier_cpu = counters.cpu_seconds - others_cpu
 
-    def more_usage() -> list[runtime.Usage]:
-        return [runtime.Usage(earlier_cpu, 0.0), *(envs.usage if envs else ())]
+    def more_usage() -> list[Usage]:
+        return [Usage(earlier_cpu, 0.0), *(envs.usage if envs else ())]
 
     reporter = Reporter(settings, counters, replay, probes, writer, clock, more_usage)
     budget = Budget(settings, 0 if saved else succession.updates_owed(settings.train.init))

@@ -25,15 +25,14 @@ def test_the_default_preset_learns(tmp_path):
 
 
 def test_the_dot_is_centred_from_pixels(tmp_path):
-    train(
-        tmp_path,
-        "--env",
-        f"{TOY}:Dot",
-        "--env-steps",
-        400,
-        # Two random episodes may leave one end of the line unseen.
-        set=[*QUIET, "train.update_ratio=2", "train.batch_size=8", "explore.random_episodes=6"],
-    )
+    settings = [
+        *QUIET,
+        "train.update_ratio=2",
+        "train.batch_size=8",
+        "explore.random_episodes=6",  # Two may leave one end of the line unseen.
+        "critic.discount=0.9",  # At 0.99, Q is still rising after this preset's 800 steps of it.
+    ]
+    train(tmp_path, "--env", f"{TOY}:Dot", "--env-steps", 400, set=settings)
     result = json_of("visualize", tmp_path, "--episodes", 6)
     assert result["random_mean_return"] < 10 and result["mean_return"] > 16.5  # 20 is out of reach.
     model, episode = planetrun.load(tmp_path).model, episodes(tmp_path / "episodes")[-1]
