@@ -103,7 +103,7 @@ def test_settings_lists_the_everyday_ones_with_a_runs_values():
     assert len(json_of("settings")) == 13
     run = TESTS / "fixtures/485cbcc/planet"
     assert json_of("settings", run)["preset"]["value"] == "planet"
-    assert re.search(r"^preset +planet +fast, ", cli("settings", run).stdout, re.M)
+    assert re.search(r"^preset +planet +The set of ", cli("settings", run).stdout, re.M)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Times a LiteRT export with two 640x480 cameras and six joints, and the default imitation memory.
 
-    taskset -c 0 python experiments/speed/litert.py OUT
+    taskset -c 0 python experiments/speed/export_speed.py OUT
 
 It also times the agent's `act`, with and without its `uncertainty`.
 """
