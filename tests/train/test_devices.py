@@ -98,7 +98,11 @@ def test_a_pod_resumes_a_run_and_makes_the_updates_of_one_device(tmp_path, store
     calls = [line for line in lines if line.endswith("traces")]
     # Before the third call come the first report and checkpoint, which trace their own work.
     assert len(calls) == 4 and calls[1::2] == ["5 updates after 0 traces"] * 2
-    assert_same_tensors(saved_tensors(tmp_path / "pod"), saved_tensors(tmp_path / "one"), 1e-4)
+    saved = [saved_tensors(tmp_path / name) for name in ("pod", "one")]
+    for tensors in saved:  # Axes of like variance are arbitrary, unlike the features they give.
+        axes, keys = (next(k for k in tensors if f"memory/{x}" in k) for x in ("axes", "keys"))
+        tensors[keys] = tensors[keys] @ tensors.pop(axes).T
+    assert_same_tensors(*saved, 1e-4)
     losses = [[row["loss/total"] for row in metrics(tmp_path / name)] for name in ("pod", "one")]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
 
