@@ -87,6 +87,7 @@ def test_a_pod_resumes_a_run_and_makes_the_updates_of_one_device(tmp_path, store
     exact = [*QUIET, "train.optimizer=sgd", "train.log_every=10", "train.updates_per_call=5"]
     exact += ["train.batch_size=4", "critic.enabled=false", "data.priority_exponent=0.5"]
     exact += ["train.checkpoint_every=10", "train.learning_rate=1e-3"]
+    exact += ["model.landmarks=0"]  # Their threshold can turn a rounding error into a large one.
     train(tmp_path / "one", "--data", store, "--steps", 30, set=exact)
     later = shutil.ignore_patterns("ckpt-20.*", "ckpt-30.*")
     shutil.copytree(tmp_path / "one", tmp_path / "pod", ignore=later)
