@@ -14,6 +14,7 @@ from planetrun.envs.policies import UserPolicy
 from planetrun.evaluate import stillness
 from planetrun.evaluate.detector import Detector
 from planetrun.evaluate.stillness import Stillness, Trajectory
+from planetrun.evaluate.tally import Tally
 from planetrun.specs import Episode, Spec
 
 FILMED = 4  # The first so many starts.
@@ -30,7 +31,7 @@ class Played(NamedTuple):
 
     believed: float  # The sum of the predicted rewards.
     guarded: float  # The same, with the lowest reward for each step after it left the data.
-    success: float  # The chance that it succeeded before it left the data.
+    success: float  # The chance that it succeeded, less for an uncertain way there.
     left: bool
     outside: bool  # Whether it took an action beyond the model's bounds.
     stalled: bool
@@ -38,8 +39,6 @@ class Played(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Without rewards, an episode ends when it succeeds or leaves the data."""
-
     spec: Spec
     env: ImaginedEnv
     predictor: Predictor
@@ -58,42 +57,32 @@ class Stage(NamedTuple):
         env, spec = self.env, self.spec
         belief, observation = env.reset(starts)
         act, filmed = _Player(policy, spec, starts), np.less(starts, FILMED)
-        actions, rewards, seen = [], [], [self._kept(observation, filmed)]
-        guarded, lengths = np.zeros(len(starts)), np.zeros(len(starts), int)
-        success, (left, outside) = np.zeros(len(starts)), np.zeros((2, len(starts)), bool)
-        going = np.ones(len(starts), bool)
-        for step in range(env.length if spec.reward else round(_PATIENCE * env.length)):
+        actions, seen = [], [self._kept(observation, filmed)]
+        tally = Tally(len(starts), spec.reward, env.least_reward)
+        steps = env.length if spec.reward else round(_PATIENCE * env.length)
+        for step in range(steps):
             action = act(observation)
             belief, outcome = env.step(belief, action)
             observation = outcome.observation
             actions.append(stillness.columns(spec.action, action))
-            rewards.append(outcome.reward)
             seen.append(self._kept(observation, filmed & (step < _LONGEST_FILM)))
-            leaving = going & ~left & (outcome.uncertainty > 1)
-            left |= leaving & (spec.reward | (success == 0))  # Logs end where they succeed.
-            outside |= going & outcome.outside
-            if self.detector:
-                arrived = self.detector(outcome.description, env.task_numbers[starts])
-                success = np.maximum(success, (going & ~left & ~leaving) * arrived)
-            # Where every reward is positive, the worst that can happen is that the episode ends.
-            worst = min(0, env.least_reward) * (env.length - step)
-            guarded += going * ~left * outcome.reward + leaving * worst
-            lengths += going
-            going &= ~outcome.terminal & (spec.reward | ~(leaving | (success == 1)))
-            if not going.any():
+            tasks = env.task_numbers[starts]
+            arrived = self.detector(outcome.description, tasks) if self.detector else 0.0
+            tally.add(outcome, arrived, steps - step)
+            if tally.settled:
                 break
-        taken, paid = np.stack(actions, axis=1), np.stack(rewards, axis=1)
+        taken, paid = np.stack(actions, axis=1), np.stack(tally.rewards, axis=1)
         vectors, played = np.stack([x for x, _ in seen], axis=1), []
-        for i, (start, steps) in enumerate(zip(starts, lengths, strict=True)):
-            known = paid[i, :steps] if spec.reward else None
-            way = Trajectory(taken[i, :steps], vectors[i, : steps + 1], known)
-            stalled = not success[i] and self.stillness.stalls(way, start)
-            total, film = float(paid[i, :steps].sum()), None
+        for i, (start, length) in enumerate(zip(starts, tally.lengths, strict=True)):
+            known = paid[i, :length] if spec.reward else None
+            way = Trajectory(taken[i, :length], vectors[i, : length + 1], known)
+            stalled = not tally.arrived[i] and self.stillness.stalls(way, start)
+            total, film = float(paid[i, :length].sum()), None
             if filmed[i]:
-                shown = [rows for _, rows in seen[: min(steps, _LONGEST_FILM) + 1]]
+                shown = [rows for _, rows in seen[: min(length, _LONGEST_FILM) + 1]]
                 film = {key: np.stack([rows[key][i] for rows in shown]) for key in observation}
-            ending = success[i], left[i], outside[i], stalled
-            played.append(Played(total, min(guarded[i], total), *ending, film))
+            ending = tally.success[i], tally.left[i], tally.outside[i], stalled
+            played.append(Played(total, min(tally.guarded[i], total), *ending, film))
         return played
 
     def _kept(self, observation: Episode, filmed: np.ndarray) -> tuple[np.ndarray, Episode]:
