@@ -214,7 +214,7 @@ def train(
     from planetrun.train.setup import train
 
     with interrupts.stop_request() as stop:
-        train(RunDir(logdir), given, stop, strategy, tpu, profile)
+        train(RunDir(logdir), given, stop, strategy, tpu, profile, set_threads=True)
 
 
 @main.command()

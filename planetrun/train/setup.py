@@ -41,16 +41,17 @@ def train(
     strategy: str = "auto",
     tpu: str | None = None,
     profile: bool = False,
-    others_cpu: float | None = None,
+    others_cpu: float = 0.0,
+    set_threads: bool = False,
 ) -> None:
     """Trains until the totals are reached, or `stop` is set.
 
     Args:
         others_cpu: The seconds that this process has spent on other work, which are not the run's.
-            None means that the process is planetrun's own, and so are its threads.
+        set_threads: Whether TensorFlow's threads may be changed, which lasts for the process.
     """
     settings, saved = inputs.requested_settings(run, given)
-    if others_cpu is None and settings.preset in ("fast", "debug"):
+    if set_threads and settings.preset in ("fast", "debug"):
         halve_threads()
     team = make_team(strategy, tpu, settings.train)
     logging.info("%s", team.describe(settings.train))
@@ -58,7 +59,7 @@ def train(
     try:
         with _as_traced(team.kind == "cpu"), contextlib.ExitStack() as stack:
             if team.is_chief:
-                _lead(run, settings, given, saved, team, profile, others_cpu or 0.0, stop, stack)
+                _lead(run, settings, given, saved, team, profile, others_cpu, stop, stack)
             else:
                 _follow(run, team, stop, stack)
     except tf.errors.OpError as error:
