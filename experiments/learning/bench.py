@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import platform
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -133,10 +134,11 @@ def commit() -> str | None:
 
 
 def _processor() -> str:
+    """With its family, since a virtual machine gives several generations one name."""
     info = Path("/proc/cpuinfo")
-    lines = info.read_text("utf-8").splitlines() if info.exists() else []
-    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return models[0] if models else platform.processor()
+    text = info.read_text("utf-8") if info.exists() else ""
+    found = re.search(r"cpu family\s*: (\d+).*?model name\s*: ([^\n]+)", text, re.DOTALL)
+    return f"{found[2]}, family {found[1]}" if found else platform.processor()
 
 
 if __name__ == "__main__":

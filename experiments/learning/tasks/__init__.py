@@ -15,6 +15,11 @@ _FROM_STATE = (
     "acrobot-swingup",
     "finger-spin",
     "cheetah-run",
+    "cartpole-swingup",
+    "reacher-easy",
+    "ball_in_cup-catch",
+    "walker-walk",
+    "cartpole-swingup_sparse",
 )
 _FROM_PIXELS = (
     "cartpole-swingup",
