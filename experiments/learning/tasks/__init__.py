@@ -35,10 +35,10 @@ _FROM_PIXELS = (
 _WEBCAM_REPEATS = {"cartpole-swingup": 8, "cheetah-run": 4}
 
 
-def _pusht(camera: bool) -> Demonstrations:
+def _pusht(camera: bool, rewards: bool = False) -> Demonstrations:
     return Demonstrations(
         make_env=functools.partial(pusht.make_env, camera),
-        record=functools.partial(pusht.record, camera),
+        record=functools.partial(pusht.record, camera, rewards),
         baselines=("cloning",) if camera else ("nearest", "cloning"),
         first_seed=100_000,
         measure="highest reward",
@@ -58,6 +58,7 @@ def _arm(name: str) -> Demonstrations:
 
 TASKS: dict[str, Task] = {
     "pusht-state": _pusht(camera=False),
+    "pusht-rewards": _pusht(camera=False, rewards=True),
     "pusht-pixels": _pusht(camera=True),
     **{f"metaworld-{x}-demos": _arm(x) for x in ("pick-place", "door-open", "assembly")},
     **{f"{x}-state": Rewards(x, f"dm_control/{x}-v0", "state") for x in _FROM_STATE},

@@ -21,7 +21,7 @@ def make_env(camera: bool = False) -> gym.Env:
     return gym.make("gym_pusht/PushT-v0", obs_type=kind, disable_env_checker=True)
 
 
-def record(camera: bool, job: Job, out: Path) -> None:
+def record(camera: bool, rewards: bool, job: Job, out: Path) -> None:
     """Frames come from replaying the actions, so that they look as they will when scoring."""
     with make_env(camera) as env, planetrun.Recorder(out, fps=_FPS) as recorder:
         for states, actions in _demonstrations(job.data)[: job.demos]:
@@ -31,7 +31,8 @@ def record(camera: bool, job: Job, out: Path) -> None:
                 recorder.reset(states[0])
             # What followed the last action was not logged.
             for action, state in zip(actions[:-1], states[1:], strict=True):
-                recorder.step(action, env.unwrapped.step(action)[0] if camera else state)
+                seen = env.unwrapped.step(action)[0] if camera else state
+                recorder.step(action, seen, _reward(env.unwrapped, state) if rewards else None)
             recorder.end()
 
 
@@ -50,6 +51,12 @@ def _demonstrations(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
             "pusht_cchi_v7_replay.zarr; docs/bench.md says where it is published."
         ) from None
     return [(states[a:b], actions[a:b]) for a, b in itertools.pairwise([0, *ends])]
+
+
+def _reward(env: gym.Env, state: np.ndarray) -> float:
+    """What the env pays in a logged state. This moves its bodies there."""
+    _place(env, state)
+    return min(1.0, env._get_coverage() / env.success_threshold)
 
 
 def _place(env: gym.Env, state: np.ndarray) -> dict[str, np.ndarray]:
