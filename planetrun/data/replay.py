@@ -187,11 +187,13 @@ class Replay:
 
     def _weigh_logs(self, offered: Collection[str]) -> None:
         catalog, copied = self._catalog, self._copied
-        tried = set(catalog.held_by(catalog.stores[0])) if self._settings.train.online else set()
+        own = catalog.held_by(catalog.stores[0]) if self._settings.train.online else {}
+        others = rewards.earned_rows([own[name] for name in sorted(own)])
         # With no success held out, nothing shows whether the few that there are were luck.
         if copied.keys().isdisjoint(self._validated):
-            tried |= {name for name in offered if name not in copied}
-        shown, others = (sum(catalog.episodes[name].rows for name in x) for x in (copied, tried))
+            failed = set(offered) - {*copied, *own}
+            others += sum(catalog.episodes[name].rows for name in failed)
+        shown = sum(catalog.episodes[name].rows for name in copied)
         self.caution = shown / max(1, shown + others)
 
     def _split(self) -> None:

@@ -16,6 +16,11 @@ FEWEST_EPISODES = 4
 _ENOUGH_TO_FOLLOW = 0.05
 # With this many such steps the reward has been found, and a bonus would only drown it.
 _ENOUGH_TO_FIND = 30
+# So many of a run's first episodes show what copying the demonstrations returns.
+_COPYING_EPISODES = 8
+# The share of an episode that counts if it does just as well as those. Without it, a policy that is
+# held to the demonstrations would never get the room to do better.
+_BENEFIT_OF_THE_DOUBT = 0.25
 
 
 def usual_largest(infos: Sequence[EpisodeInfo], ratio: float) -> tuple[float, list[EpisodeInfo]]:
@@ -44,6 +49,23 @@ def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float
     # A reward for staying alive never changes, and then nothing is amiss.
     least = None if None in idle else min((x for x in idle if x is not None), default=None)
     return explore.bonus * max(0, 1 - telling / enough), least
+
+
+def earned_rows(infos: Sequence[EpisodeInfo]) -> float:
+    """How many rows of a run's own episodes, in order, may loosen its hold to demonstrations.
+
+    Each counts by how many standard deviations its return is above that of the first episodes,
+    and a worse one takes rows back. So a policy that strays and does worse is drawn in again.
+    """
+    if not infos:
+        return 0.0
+    scores = np.array([info.score or 0.0 for info in infos])
+    gains = (scores - scores[:_COPYING_EPISODES].mean()) / (scores.std() if np.ptp(scores) else 1)
+    earned = played = 0.0
+    for info, gain in zip(infos, gains, strict=True):
+        played += info.rows
+        earned = min(played, max(0.0, earned + info.rows * (gain + _BENEFIT_OF_THE_DOUBT)))
+    return earned
 
 
 def compress(reward: np.ndarray, limit: float) -> np.ndarray:

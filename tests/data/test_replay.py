@@ -124,6 +124,28 @@ def test_demos_keep_their_share_in_a_cache_that_cannot_hold_the_rest(tmp_path):
         assert shown[:4].all() and (batch["copied"][:, 0] == shown).all()
         assert (batch["examples"]["observation"]["state"] >= 70_000).all()
     assert numbers(batches) == {*range(40), 70, 71} and len(numbers(batches[:1])) <= 10
-    assert made.caution == pytest.approx(2 / 42)
+    assert made.caution == pytest.approx(2 / (2 + 40 / 4))
     offline = replay(own, demos, model__imitation=True)
     assert offline.caution == 1 and offline.batch(0)["copied"][:, 0].all()
+
+
+@pytest.mark.parametrize(
+    ("later", "counted"),
+    [
+        ([1] * 8, 4),
+        ([3] * 8, 16),
+        ([-1] * 8, 0),
+        ([3] * 4 + [-1] * 4, 4),
+        ([-1] * 4 + [3] * 4, 6.657),
+    ],
+)
+def test_own_episodes_loosen_the_hold_to_demos_only_while_they_do_no_worse(
+    tmp_path, later, counted
+):
+    demos = fill(tmp_path / "demos", [70, 71])
+    for number, reward in enumerate([1] * 8 + later):
+        paid = {"reward": np.full(9, reward, "f")}
+        save(tmp_path / "own", f"{number:03d}", counting_episode(8, 1000 * number) | paid)
+    online = {"train__online": True, "model__imitation": True, "data__demos": [str(demos)]}
+    caution = replay(tmp_path / "own", demos, **online).caution
+    assert caution == pytest.approx(2 / (2 + counted), 1e-3)
