@@ -1,183 +1,107 @@
-"""Rewrites the score tables of docs/results.md, and its plots, from the result files.
+"""Rewrites the tables of docs/results.md from the result files.
 
 python -m experiments.learning.publish
 """
 
 import collections
-import csv
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
-from planetrun.evaluate import intervals, results
-from planetrun.evaluate.results import Result
+RESULTS = Path(__file__).parent / "results"
+PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
+_SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
 
-HERE = Path(__file__).parent
-DOCS = HERE.parents[1] / "docs"
-PUBLISHED = tomllib.loads((HERE / "results" / "published.toml").read_text("utf-8"))
-INPUTS = "pixels", "state"
-AGENTS = {"planetrun": "#0072b2", "SAC": "#d55e00"}
-
-Runs = dict[str, list[Result]]
+Runs = list[dict[str, Any]]
+Rows = list[Sequence[object]]
 
 
-def by_task(folder: str, obs: str) -> Runs:
-    """One input's results, in the order of published.toml and then of their seeds."""
-    found: Runs = {task: [] for scores in PUBLISHED[obs].values() for task in scores}
-    for run in results.read(HERE / "results" / folder):
-        if run.settings["env.obs"] == obs:
-            found[run.settings["env.name"].removeprefix("dm_control/")[:-3]].append(run)
-    return {task: runs for task, runs in found.items() if runs}
+def bench_runs(task: str) -> dict[tuple[str, int], Runs]:
+    """By agent and `--steps`, which is 0 for the default. planetrun comes first."""
+    found = collections.defaultdict(list)
+    for path in sorted((RESULTS / "bench").glob(f"{task}_*.json")):
+        run = json.loads(path.read_text("utf-8"))
+        if run["task"] == task and not run["settings"]:
+            found[run["agent"], run["steps"] or 0].append(run)
+    return dict(sorted(found.items(), key=lambda item: (item[0][0] != "planetrun", item[0])))
 
 
-def task_mean(tasks: Runs, env_steps: float = np.inf) -> intervals.Estimate:
-    """Each task counts the same, however many seeds it has."""
-    strata = [[run.score_at(env_steps) for run in runs] for runs in tasks.values()]
-    weights = np.concatenate([np.full(len(stratum), 1 / len(stratum)) for stratum in strata])
-    return intervals.estimate(strata, lambda x, axis: np.average(x, axis, weights))
+def mean(runs: Runs, key: str = "score") -> float:
+    return float(np.mean([run[key] for run in runs]))
 
 
-def peer_means(obs: str, tasks: Runs) -> dict[str, float]:
-    """Of the agents that have a published score for all of these tasks."""
-    return {
-        peer: float(np.mean([scores[task] for task in tasks]))
-        for peer, scores in PUBLISHED[obs].items()
-        if tasks.keys() <= scores.keys()
-    }
+def by_seed(scores: Sequence[float], form: str) -> str:
+    """The mean, and then each seed's figure if there are several."""
+    each = f" ({', '.join(map(form.format, scores))})" if len(scores) > 1 else ""
+    return form.format(np.mean(scores)) + each
 
 
-def table(folder: str, obs: str) -> str:
-    tasks = by_task(folder, obs)
-    peers, mean = peer_means(obs, tasks), task_mean(tasks)
-    header = ["Task", "Action repeat", "Return", "By seed", "Core-minutes", "GB", *peers]
-    rows = [
-        [
-            task,
-            runs[0].settings["env.action_repeat"],
-            f"{task_mean({task: runs}).value:.0f}",
-            ", ".join(f"{run.settings['seed']}: {run.final:.0f}" for run in runs),
-            f"{max(run.cpu_minutes for run in runs):.1f}",
-            f"{max(run.peak_mb for run in runs) / 1024:.1f}",
-            *(PUBLISHED[obs][peer][task] for peer in peers),
-        ]
-        for task, runs in tasks.items()
-    ]
-    interval = "" if mean.low is None else f"95% interval: {mean.low:.0f} to {mean.high:.0f}"
-    last = ["Mean", "", f"**{mean.value:.0f}**", interval, "", ""]
-    last += [f"{score:.0f}" for score in peers.values()]
-    return markdown([header, ["---"] * len(header), *rows, last])
+def minutes(runs: Runs) -> str:
+    slowest = max(runs, key=lambda run: run["core_minutes"])
+    return f"{slowest['core_minutes']:.1f}" + "\\*" * (_SLOWER_CPU in slowest["cpu"])
 
 
-def by_variant(folder: str) -> str:
-    """A sweep of one env. Where that reports success, the seeds' figures are of success."""
-    variants = collections.defaultdict(list)
-    for run in results.read(HERE / "results" / folder):
-        variants[run.name.split("_")[0]].append(run)
-    rows = []
-    for variant, runs in sorted(variants.items()):
-        scores, form = (
-            [run.final for run in runs],
-            "{:.0f}" if abs(runs[0].final) > 99 else "{:.1f}",
-        )
-        mean = form.format(np.mean(scores))
-        if runs[0].success_rate is not None:
-            scores, form = [run.success_rate for run in runs], "{:.0%}"
-            mean += f", with {np.mean(scores):.0%} success"
-        seeds = [
-            f"{r.settings['seed']}: {form.format(x)}" for r, x in zip(runs, scores, strict=True)
-        ]
-        minutes = f"{max(run.cpu_minutes for run in runs):.1f}"
-        rows.append(
-            [variant, f"{runs[0].settings['train.env_steps']:,}", mean, ", ".join(seeds), minutes]
-        )
-    header = ["Variant", "Steps", "Return", "By seed", "Core-minutes"]
-    return markdown([header, ["---"] * len(header), *rows])
+def successes(*tasks: str) -> Rows:
+    """Of the bench's tasks with demonstrations."""
+    rows: Rows = [["Task", "Agent", "Success", "Highest reward", "Action change", "Core-minutes"]]
+    for task in tasks:
+        for (agent, steps), runs in bench_runs(task).items():
+            scores = by_seed([run["score"] for run in runs], "{:.2f}")
+            changes = (mean(runs, key) for key in ("action_change", "logged_action_change"))
+            rows.append([
+                f"`{task}`",
+                f"`{agent}`" + f", `--steps {steps}`" * bool(steps),
+                by_seed([run["success_rate"] for run in runs], "{:.0%}"),
+                "" if runs[0]["measure"] == "success" else scores,
+                "{:.2g} (logs {:.2g})".format(*changes) if agent == "planetrun" else "",
+                minutes(runs),
+            ])  # fmt: skip
+    return rows
 
 
-def locomotion_curves() -> dict[str, dict[str, np.ndarray]]:
-    """By task and agent, stable_baselines.py's rows of steps, core-minutes and return."""
-    curves = {}
-    for path in sorted((HERE / "results" / "locomotion").glob("*.csv")):
-        rows = list(csv.reader(path.read_text("utf-8").splitlines()))
-        curves[path.stem] = {
-            agent: np.array([row[1:] for row in rows if row[0] == agent], float) for agent in AGENTS
-        }
-    return curves
-
-
-def locomotion() -> str:
-    header = ["Task", "Agent", "Return", "Core-minutes"]
-    rows = [
-        [task, agent, f"{curve[-1, 2]:,.0f}", f"{curve[-1, 1]:.1f}"]
-        for task, curves in locomotion_curves().items()
-        for agent, curve in curves.items()
-    ]
-    return markdown([header, ["---"] * len(header), *rows])
+def returns(suffix: str, *names: str) -> Rows:
+    """Of the bench's tasks with rewards, beside the agents that have a score for all of them."""
+    tasks = {name: bench_runs(f"{name}-{suffix}") for name in names}
+    others = dict(PUBLISHED.get(suffix, {}))
+    others["SAC"] = {name: mean(x["sac", 0]) for name, x in tasks.items() if ("sac", 0) in x}
+    others = {agent: scores for agent, scores in others.items() if tasks.keys() <= scores.keys()}
+    rows: Rows = [["Task", "Action repeat", "planetrun", "Core-minutes", *others]]
+    for name, agents in tasks.items():
+        runs = agents["planetrun", 0]
+        ours = by_seed([run["score"] for run in runs], "{:.0f}")
+        if runs[0]["success_rate"] is not None:
+            ours = by_seed([run["success_rate"] for run in runs], "{:.0%}") + " success"
+        theirs = (f"{scores[name]:.0f}" for scores in others.values())
+        rows.append([f"`{name}-{suffix}`", runs[0]["action_repeat"], ours, minutes(runs), *theirs])
+    if others and len(names) > 1:
+        ours = np.mean([mean(agents["planetrun", 0]) for agents in tasks.values()])
+        theirs = (f"{np.mean([scores[x] for x in names]):.0f}" for scores in others.values())
+        rows.append(["Mean", "", f"**{ours:.0f}**", "", *theirs])
+    return rows
 
 
 def markdown(rows: Iterable[Sequence[object]]) -> str:
-    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+    header, *rest = rows
+    rule = ["---"] * len(header)
+    return "".join(f"| {' | '.join(map(str, row))} |\n" for row in (header, rule, *rest))
 
 
 def with_tables(page: str) -> str:
-    """Replaces the table under each `<!-- table: FOLDER [INPUT] -->` line."""
+    """Replaces the table under each `<!-- table: FUNCTION ARGUMENT... -->` line."""
+    tables = {table.__name__: table for table in (successes, returns)}
 
     def filled(found: re.Match[str]) -> str:
-        if found[2] == "locomotion":
-            return found[1] + locomotion()
-        return found[1] + (table(found[2], found[3]) if found[3] else by_variant(found[2]))
+        name, *arguments = found[2].split()
+        return found[1] + markdown(tables[name](*arguments))
 
-    return re.sub(r"(<!-- table: (\S+) (?:(\w+) )?-->\n)(?:\|.*\n)*", filled, page)
-
-
-def draw(axes: Axes, obs: str) -> None:
-    tasks = by_task("scoreboard", obs)
-    steps = [step for step, _ in next(iter(tasks.values()))[0].curve]
-    mean, low, high = np.array([task_mean(tasks, step) for step in steps], float).T
-    axes.plot(steps, mean, "o-", color="#0072b2", markersize=4)
-    axes.fill_between(steps, low, high, color="#0072b2", alpha=0.18, linewidth=0)
-    axes.set_title(f"planetrun {mean[-1]:.0f}", color="#0072b2", loc="right")
-    for peer, score in peer_means(obs, tasks).items():
-        axes.axhline(score, color="#999999", linestyle="--", linewidth=0.8)
-        axes.text(1000, score + 10, f"{peer} {score:.0f}", color="#555555", size=9)
-    axes.set(xlim=(0, 1.03 * steps[-1]), ylim=(0, 1000), xlabel="simulator steps")
-    axes.set_title(f"From {obs}", loc="left")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-
-
-def plot_scoreboard(path: Path) -> None:
-    figure = Figure(figsize=(9, 3.6), dpi=110, layout="constrained")
-    for axes, obs in zip(figure.subplots(1, 2, sharey=True), INPUTS, strict=True):
-        draw(axes, obs)
-    figure.axes[0].set_ylabel("mean return of six tasks")
-    figure.savefig(path)
-
-
-def plot_locomotion(path: Path) -> None:
-    tasks = locomotion_curves()
-    figure = Figure(figsize=(9, 2.8 * len(tasks)), dpi=110, layout="constrained")
-    grid = figure.subplots(len(tasks), 2, sharey="row", squeeze=False)
-    for row, (task, curves) in zip(grid, tasks.items(), strict=True):
-        for column, name in enumerate(["simulator steps", "core-minutes"]):
-            for agent, curve in curves.items():
-                row[column].plot(curve[:, column], curve[:, 2], color=AGENTS[agent], label=agent)
-            row[column].set(xlabel=name, xlim=(0, None))
-            row[column].spines[["top", "right"]].set_visible(False)
-        row[0].set_ylabel(f"return on {task}")
-        row[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-    grid[0, 0].legend(frameon=False)
-    figure.savefig(path)
+    return re.sub(r"(<!-- table: (.+) -->\n)(?:\|.*\n)*", filled, page)
 
 
 if __name__ == "__main__":
-    page = DOCS / "results.md"
-    page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
-    plot_scoreboard(DOCS / "scoreboard.png")
-    plot_locomotion(DOCS / "locomotion.png")
+    PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")

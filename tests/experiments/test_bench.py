@@ -1,14 +1,12 @@
 """The bench's command and its arithmetic, on toy tasks that need no simulator."""
 
 import json
-import re
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support import ROOT
 
 import planetrun
 from experiments.learning import bench
@@ -185,18 +183,3 @@ def test_held_out_footage_is_long_enough_and_leaves_the_training_store(tmp_path)
         for name in ("train", "held-out")
     }
     assert rates == {"train": [*range(2, 11), 12], "held-out": [1, 11]}
-
-
-def test_the_manuals_figures_are_those_of_the_result_files():
-    page = (ROOT / "docs/bench.md").read_text("utf-8")
-    rows = re.findall(r"^\| `([\w-]+)` \| `(\w+)` \|(.*)\|$", page, re.M)
-    results = [json.loads(path.read_text("utf-8")) for path in bench.SAVED.glob("*.json")]
-    assert len(rows) == len(results) > 0
-    for result in results:
-        rate = result.get("success_rate")
-        figures = (
-            f" {result['seed']} | {format(result['steps'], ',') if result['steps'] else ''} |"
-            f" {result['score']:.2f} | {'' if rate is None else format(rate, '.0%')} "
-            f"| {result['episodes']} | {result['core_minutes']:.1f} "
-        )
-        assert (result["task"], result["agent"], figures) in rows
