@@ -16,7 +16,7 @@ from planetrun.policy.recent import Rows, Transitions
 
 DRAWS = 8  # Transitions in an update, for each window of a batch.
 # Costs, with `critic.caution` at 1: of a unit of disagreement, and of leaving the copied action by
-# the logs' spread, both for random logs and for each unit of the squared signal-to-noise ratio.
+# the logs' spread, both for random logs and as it grows with the actions' signal-to-noise ratio.
 _UNCERTAINTY_WEIGHT, _LEAST_CLONING, _CLONING = 0.3, 0.5, 30.0
 # How far a rollout's own later rewards count, against Q's estimate of them.
 _LAMBDA = 0.9
@@ -151,7 +151,8 @@ def cloning_penalty(
     """
     explained = imitation.share * imitation.explained
     signal_to_noise = explained / (1.03 - explained)  # At most 33.
-    weight = imitation.share * _LEAST_CLONING + _CLONING * tf.square(signal_to_noise)
+    # The linear term holds mixed logs, and the square holds demonstrations.
+    weight = imitation.share * _LEAST_CLONING + _CLONING * signal_to_noise * (3 + signal_to_noise)
     distance = tf.reduce_mean(tf.square(actions - copied), -1) / imitation.action_variance
     return settings.critic.caution * weight * distance
 

@@ -14,6 +14,7 @@ from planetrun.observations import ObservationSpec
 from planetrun.policy import critic_losses
 from planetrun.policy.imitation import memory, profile
 from planetrun.policy.imitation.keypoints import Keypoints
+from planetrun.policy.imitation.learner import Imitation
 
 RNG, NONE_TRIED = np.random.default_rng(0), tf.constant([[memory.UNTRIED]])
 
@@ -128,6 +129,21 @@ def test_a_window_tells_a_small_object_from_a_large_one_of_its_colour():
     frames[:, 36:40, 20:24] = frames[1, :12, :24] = frames[2, :12, 24:] = 255
     now = camera.prepare(frames)
     np.testing.assert_allclose(camera(now, now)[:, 1:3] / 3, [[7 / 12, -1 / 12]] * 3, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("guess", "explained"),
+    [([2, 0, 0, -2], 1), ([3, 3, -3, -3], 0.5), ([1, -1, -1, 1], 0), ([-2, 0, 0, 2], 0)],
+)
+def test_a_prediction_that_overshoots_still_explains_its_share_of_the_actions(guess, explained):
+    taken, guess = (np.float32(x).reshape(4, 1, 1) for x in ([3, 1, 1, -1], guess))
+    imitation = SimpleNamespace(
+        explained=tf.Variable(1.0),
+        profile=SimpleNamespace(scale=tf.ones(1)),
+        _in_pieces=lambda examples: (None, taken, None, guess),
+    )
+    Imitation.review(imitation, [{"weight": np.ones((1, 4), "f"), "action": taken[None]}], list)
+    assert imitation.explained.numpy() == pytest.approx(explained, abs=1e-5)
 
 
 def test_a_noisy_experts_action_is_kept_to_and_a_random_policys_is_not():

@@ -92,10 +92,16 @@ class Imitation(tf.Module):
         examples = _joined(map(_flat, batches))
         weight = examples.pop("weight")
         _, target, _, predicted = self._in_pieces(examples)
-        error = np.square((predicted - target)[:, 0] * self.profile.scale.numpy()).mean(axis=1)
-        total, count = mean([float(weight @ error), float(weight.sum())])
-        if count:
-            now, before = max(0, 1 - total / count / self.action_variance), self.explained.numpy()
+        scale = self.profile.scale.numpy()
+        guess, truth, taken = (
+            np.sqrt(weight)[:, None] * (x - weight @ x / max(weight.sum(), 1e-6))
+            for x in (predicted[:, 0] * scale, target[:, 0] * scale, examples["action"][:, 0])
+        )
+        # A network that has memorised noise overshoots, which would hide what it does predict.
+        shrink = np.clip(np.vdot(guess, truth) / max(np.vdot(guess, guess), 1e-12), 0, 1)
+        missed, varied = mean([float(np.square(x).sum()) for x in (shrink * guess - truth, taken)])
+        if varied:
+            now, before = max(0, 1 - missed / varied), self.explained.numpy()
             # The batches are few, so each review after the first counts for half.
             self.explained.assign(now if before == 1 else (before + now) / 2)
 
