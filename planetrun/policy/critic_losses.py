@@ -151,8 +151,9 @@ def cloning_penalty(
     """
     explained = imitation.share * imitation.explained
     signal_to_noise = explained / (1.03 - explained)  # At most 33.
-    # The linear term holds mixed logs, and the square holds demonstrations.
-    weight = imitation.share * _LEAST_CLONING + _CLONING * signal_to_noise * (3 + signal_to_noise)
+    # The first term holds random and mixed logs, and the square holds demonstrations.
+    weight = imitation.share * (_LEAST_CLONING + 3 * _CLONING * signal_to_noise)
+    weight += _CLONING * tf.square(signal_to_noise)
     distance = tf.reduce_mean(tf.square(actions - copied), -1) / imitation.action_variance
     return settings.critic.caution * weight * distance
 
