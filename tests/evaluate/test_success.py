@@ -26,14 +26,17 @@ def still(observation):
 
 @pytest.fixture(scope="module")
 def run(once):
-    """Of an unsteady hand that turns a dial, and hesitates."""
+    """Of an unsteady hand that turns a dial, hesitates, and aims a little high.
+
+    With an exact aim, `turn` would tie with the median ending, and rounding would grade it.
+    """
 
     def make(path):
         rng = np.random.default_rng(0)
         for number in range(60):
             rows = [(rng.uniform(1.5, 5, 1), np.zeros(1))]
             while abs(rows[-1][0] - GOAL) > 0.1:
-                action = turn(rows[-1][0]) * (rng.random() > 0.2) + rng.normal(0, 0.15, 1)
+                action = turn(rows[-1][0] - 0.04) * (rng.random() > 0.2) + rng.normal(0, 0.15, 1)
                 rows.append(
                     ((rows[-1][0] + 0.2 * action.clip(-1, 1)) % (2 * np.pi), action.clip(-1, 1))
                 )
