@@ -59,6 +59,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "planner.candidates": 48,
             "planner.policy_candidates": 8,
             "train.sequence_length": 14,
+            "train.sync_every": 0,
         },
         "large": {
             "critic.learning_rate": 0.0005,

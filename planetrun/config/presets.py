@@ -96,6 +96,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "update_ratio": 0.1,
             "early_ratio": 0.0,
             "overlap": False,
+            "sync_every": 0,
         },
     },
     "debug": {

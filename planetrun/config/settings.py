@@ -249,6 +249,7 @@ class TrainSettings(_Section):
     early_env_steps: Count = 4000
     wait_for_data: bool = False
     overlap: bool = True
+    sync_every: Count = 25
     eval_every: Count = 20
     eval_episodes: Size = 2
     log_every: Size = 100
@@ -292,6 +293,11 @@ class Settings(_Section):
     def editor_every(self) -> int:
         """Unless it is set, an online run spends little on pictures, which no policy needs."""
         return self.train.editor_every or (6 if self.train.online else 1)
+
+    @property
+    def sync_every(self) -> int:
+        """New weights make an imitation policy encode its whole memory again, which takes long."""
+        return 0 if self.model.imitation else self.train.sync_every
 
     @model_validator(mode="after")
     def _check_together(self) -> "Settings":

@@ -81,7 +81,8 @@ def _conditions(settings: Settings, spec: Spec) -> Iterator[tuple[Any, tuple[str
     offline = "this run collects no episodes"
     pacing = "explore.", "train.update_ratio", "train.early_"
     yield train.online or train.wait_for_data, pacing, offline
-    yield train.online, ("train.overlap", "train.eval_", "explore.random_"), offline
+    yield train.online, ("train.overlap", "train.sync_", "train.eval_", "explore.random_"), offline
+    yield not settings.model.imitation, ("train.sync_",), "this run has an imitation policy"
     played = "kwargs", "render", "camera", "max_decisions", "workers", "timeout"
     of_envs = (*(f"env.{name}" for name in played), "data.hindsight")
     yield settings.env.name, of_envs, "this run has no env"

@@ -29,7 +29,8 @@ def add_episodes(
     noise: rollout.Noise,
     stop: threading.Event,
     task: str | None = None,
-) -> Iterator[Episode]:
+    pause_every: int = 0,
+) -> Iterator[Episode | rollout.Pause]:
     """Plays the store's next `count` seeds, and yields each episode once it is on disk.
 
     A command's first round is checked for grave faults, such as black frames.
@@ -37,7 +38,11 @@ def add_episodes(
     first = None if store.claimed else judge.Judge(workers.describe().spec, True, collected=True)
     numbers, named = store.claim(count), {"meta_task": np.array(task)} if task else {}
     seeds = [rollout.collection_seed(seed, number) for number in numbers]
-    for index, episode in rollout.play(workers, policy, seeds, noise, stop):
+    for event in rollout.play_with_pauses(workers, policy, seeds, noise, stop, pause_every):
+        if isinstance(event, rollout.Pause):
+            yield event
+            continue
+        index, episode = event
         name = store.add(numbers[index], episode | named)
         if first:
             first.add(name, episode)
@@ -74,6 +79,7 @@ def collect(
             noise = rollout.Noise(rate, settings.explore.correlation if policy else 0.0)
             played = add_episodes(store, workers, policy, count, settings.seed, noise, stop, task)
             for episode in played:
+                assert not isinstance(episode, rollout.Pause)
                 added += 1
                 progress.advance(note=f"score {episode_file.score(episode):.1f}")
     return added

@@ -71,7 +71,7 @@ class Replay:
         self._trained_on: set[str] = set()
         self._tasks = spec.tasks
         self._copied: dict[str, copying.Copied] = {}
-        self._reward_limit = math.inf
+        self._reward_limit, self._largest_reward = math.inf, 0.0
         self.validation: list[Batch] = []
         self.size = self.counted = self.env_steps = 0
         self.reward_scale, self.bonus, self.caution = 1.0, 0.0, 1.0
@@ -102,6 +102,11 @@ class Replay:
         repeat = settings.env.action_repeat or 1
         self.counted = len(counted)
         self.env_steps = sum(info.env_steps or (info.rows - 1) * repeat for info in counted)
+
+    def show_unfinished(self, episodes: Sequence[Episode]) -> None:
+        """Sets the latest rows of the episodes in progress. Call it as `refresh`."""
+        # No statistic knows their rewards yet, so those are kept near the known ones.
+        self._sampler.use_unfinished(episodes, self._largest_reward or 1.0)
 
     @contextlib.contextmanager
     def batches(self, steps: range) -> Iterator[Callable[[int], Any]]:
@@ -180,6 +185,7 @@ class Replay:
     def _scale_rewards(self) -> None:
         infos, settings = list(self._catalog.episodes.values()), self._settings
         largest, outliers = rewards.usual_largest(infos, settings.data.reward_outlier_ratio)
+        self._largest_reward = largest
         self.reward_scale = largest if settings.model.style == "normed" and largest else 1.0
         if outliers and self._reward_limit == math.inf:
             rewards.warn(outliers, largest)

@@ -61,6 +61,8 @@ _SEEDS = 2**31
 _BURST_CHANCE, _BURST = 0.1, 10
 # The idle decisions before that, which episodes take in turn: some rewards need a long approach.
 _PATIENCE = (15, 60, 15, math.inf)
+# Of an episode in progress. Copying all of a long one at every pause would take too long.
+_ROWS_SHOWN = 256
 
 
 def collection_seed(seed: int, number: int) -> int:
@@ -133,6 +135,13 @@ class Exploration:
         return np.array([math.erf(x / math.sqrt(2)) for x in self._noise])
 
 
+class Pause(NamedTuple):
+    """What there is so far of the episodes in progress."""
+
+    latest: Sequence[Episode] = ()  # The last rows of each.
+    env_steps: int = 0
+
+
 def play(
     workers: Workers,
     policy: Policy | None,
@@ -144,6 +153,19 @@ def play(
 
     No policy means random actions. Once `stop` is set, unfinished episodes are abandoned.
     """
+    events = play_with_pauses(workers, policy, seeds, noise, stop, every=0)
+    return (event for event in events if not isinstance(event, Pause))
+
+
+def play_with_pauses(
+    workers: Workers,
+    policy: Policy | None,
+    seeds: Sequence[int],
+    noise: Noise,
+    stop: threading.Event | None,
+    every: int,
+) -> Iterator[tuple[int, Episode] | Pause]:
+    """As `play`, and yields a `Pause` after every so many decisions, or for 0 never."""
     spec, settings = workers.describe().spec, workers.describe().settings
     units = policy.action_spec if policy else spec.action
     for first in range(0, len(seeds), workers.count):
@@ -160,8 +182,8 @@ def play(
             chosen: Any = [None] * len(live)
             spread = np.zeros(len(live))
             if policy:
-                rows = [steps[i][-1].row for i in live]
-                seen = {key: np.stack([row[key] for row in rows]) for key in spec.observations}
+                now = [steps[i][-1].row for i in live]
+                seen = {key: np.stack([row[key] for row in now]) for key in spec.observations}
                 chosen, state = policy(seen, previous, state)
                 spread = policy.spread(state)
             noisy = np.stack([explore[i](chosen[n], spread[n]) for n, i in enumerate(live)])
@@ -186,6 +208,10 @@ def play(
             if state is not None and len(going) < len(live):
                 state = [np.asarray(part)[going] for part in state]
             live, previous = [live[n] for n in going], units.encode(stored[going])
+            if live and every and len(actions[live[0]]) % every == 0:
+                rows = _ROWS_SHOWN
+                latest = [_assemble(steps[i][-rows:], actions[i][1 - rows :], 0) for i in live]
+                yield Pause(latest, sum(step.env_steps for i in live for step in steps[i]))
 
 
 def successes(episode: Episode) -> dict[str, float]:

@@ -14,7 +14,7 @@ from planetrun.data.catalog import Catalog
 from planetrun.data.examples import ExampleSampler
 from planetrun.data.priorities import Priorities
 from planetrun.errors import PlanetrunError
-from planetrun.specs import Spec
+from planetrun.specs import Episode, Spec
 
 # Batch-major arrays, with L = burn-in + sequence length:
 #   observation  {key: [B, L, ...]}
@@ -27,12 +27,16 @@ from planetrun.specs import Spec
 #   copied       [B, L], 1 on rows whose next action is to be imitated
 #   examples     for the imitation policy, as `data.examples` lays them out, if the run has one
 #   clips        for the frame editor, as `planetrun.clip` lays them out, if the run has one
-#   source       [B, 2], the episode's entry in `numbers`, and the block that it was drawn for
+#   source       [B, 2], the episode's entry in `numbers`, and the block that it was drawn for;
+#                -1 for an episode in progress
 #   noise        {name: [B, ...]}, standard normal
 Batch = dict[str, Any]
 
 # Maps achieved and desired goals `[N, ...]` to rewards `[N]`.
 GoalReward = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+# One window in so many is from an episode in progress, so that a mistake is corrected within it.
+_UNFINISHED_EVERY = 8
 
 
 class NoEpisodes(PlanetrunError):
@@ -76,6 +80,7 @@ class Sampler:
         self._sources: list[tuple[str, int]] = []
         self.numbers: dict[str, int] = {}
         self._totals: np.ndarray | None = None
+        self._unfinished: list[Episode] = []
 
     def use(self, names: Sequence[str]) -> None:
         """Sets the episodes to draw from."""
@@ -86,11 +91,24 @@ class Sampler:
             self._sources.append((info.identity, info.rows))
         self._totals = None
 
+    def use_unfinished(self, episodes: Sequence[Episode], reward_limit: float) -> None:
+        """Sets the latest rows of the episodes in progress, which get a share of each batch."""
+        self._unfinished = [
+            episode
+            | {
+                "action": self._spec.action.encode(episode["action"]),
+                "reward": rewards.compress(episode["reward"], reward_limit),
+            }
+            for episode in episodes
+            if len(episode["action"]) > self._length
+        ]
+
     def record(self, source: np.ndarray, losses: np.ndarray) -> None:
         """Takes the losses `[B]` of a batch."""
         for (number, block), loss in zip(source, losses, strict=True):
-            identity, rows = self._sources[number]
-            self.priorities.record(identity, rows, block, loss)
+            if number >= 0:
+                identity, rows = self._sources[number]
+                self.priorities.record(identity, rows, block, loss)
 
     def commit(self) -> None:
         """Lets the recorded losses steer the batches from here on."""
@@ -139,8 +157,6 @@ class Sampler:
                 count = min(self._length, rows[share][i])
                 self._relabel(batch, i, count, episode["achieved_goal"][goals[share][i]])
         batch["weight"][:] = weights[share]
-        if self.reward_limit < math.inf:
-            batch["reward"][:] = rewards.compress(batch["reward"], self.reward_limit)
         names = [self.cache.names[index] for index in indices]
         for i, (name, start) in enumerate(zip(names[share], starts[share], strict=True)):
             if copied := self.examples.copied.get(name):
@@ -148,6 +164,10 @@ class Sampler:
                 batch["copied"][i, copied.starts[first:last] - start] = 1
         numbers = [self.numbers[name] for name in names]
         batch["source"][:] = np.stack([numbers, anchors // self._length], axis=1)[share]
+        if self._unfinished:
+            self._fill_unfinished(batch, step, share)
+        if self.reward_limit < math.inf:
+            batch["reward"][:] = rewards.compress(batch["reward"], self.reward_limit)
         for key, shape in self._noise.items():
             batch["noise"][key] = rng.standard_normal((self.size, *shape), np.float32)[share]
         if self._imitates:
@@ -205,6 +225,18 @@ class Sampler:
         burn_in = min(self._settings.train.burn_in, start)
         batch["mask"][i, burn_in:count] = 1
         batch["acted"][i, max(burn_in, int(start == 0)) : count] = 1
+
+    def _fill_unfinished(self, batch: Batch, step: int, share: slice) -> None:
+        """Replaces the first windows, which are the chief's. No other worker has such episodes."""
+        rng = np.random.default_rng([self._settings.seed, step, 1])
+        for i in range(math.ceil((self.size - 1) / _UNFINISHED_EVERY))[share]:
+            episode = self._unfinished[rng.integers(len(self._unfinished))]
+            for key in ("mask", "acted", "copied"):
+                batch[key][i] = 0
+            # Never from the first row, which may not be the reset.
+            start = 1 + int(rng.integers(len(episode["action"]) - self._length))
+            self._fill(batch, i, episode, start)
+            batch["weight"][i], batch["source"][i] = 1, -1
 
     def _relabel(self, batch: Batch, i: int, count: int, goal: np.ndarray) -> None:
         assert self._goal_reward is not None

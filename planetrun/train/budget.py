@@ -20,6 +20,7 @@ class Counters:
     budget: float = 0.0
     credited: int = 0
     episodes: int = 0
+    advanced: int = 0  # Further steps that have paid, of episodes in progress or since abandoned.
     evaluated_episodes: int = 0
     best_score: float | None = None
     backlog: int = 0  # The updates that were due at the start. No episode overlaps with them.
@@ -38,10 +39,14 @@ class Budget:
         early = settings.train.early_ratio * settings.train.early_env_steps
         self._head_start = max(head_start, early / 2 if settings.data.demos else 0.0)
 
-    def credit(self, counters: Counters, env_steps: int, episodes: int) -> None:
-        """Brings the counters up to the data that there is."""
+    def credit(
+        self, counters: Counters, env_steps: int, episodes: int, unfinished: int = 0
+    ) -> None:
+        """Brings the counters up to the stored steps, and to those of episodes in progress."""
+        paid = counters.credited + counters.advanced
+        counters.advanced = max(unfinished, min(counters.advanced, paid - env_steps))
         # Paid in instalments, so that a ratio changed on resuming applies to new steps only.
-        steps = counters.credited, env_steps
+        steps = paid, env_steps + counters.advanced
         before, now = (schedules.updates_earned(self._train, count) for count in steps)
         budget = max(counters.budget, counters.step, self._head_start) + max(0.0, now - before)
         counters.budget = budget if self._paced else counters.step
@@ -87,11 +92,11 @@ class Budget:
         if train.steps is not None:
             return min(counters.step, train.steps), train.steps, "updates"
         # Env steps count as done as their updates are made, which keeps the estimate steady.
-        early = counters.credited <= train.early_env_steps
-        ratio = train.update_ratio + train.early_ratio * early
+        paid = counters.credited + counters.advanced
+        ratio = train.update_ratio + train.early_ratio * (paid <= train.early_env_steps)
         owed = int(counters.budget - counters.step) / ratio if ratio else 0
         total = train.env_steps or 0
-        return min(max(0, round(counters.credited - owed)), total), total, "env steps"
+        return min(max(0, round(paid - owed)), total), total, "env steps"
 
     def _needs_data(self, counters: Counters) -> bool:
         train = self._train

@@ -1,8 +1,9 @@
 """The acting half of an online run."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -29,6 +30,9 @@ class Collector:
 
     Args:
         refresh: Brings the policy's weights up to the learner's.
+
+    Attributes:
+        pause: Where the round last paused. It is empty between rounds.
     """
 
     def __init__(
@@ -44,7 +48,9 @@ class Collector:
         self._policy, self._workers, self._store = policy, workers, store
         self._settings, self._clock, self._stop = settings, clock, stop
         self._thread = ThreadPoolExecutor(1, "actor")
-        self._round: Future[list[Episode]] | None = None
+        self._round: Iterator[Episode | rollout.Pause] = iter(())
+        self._playing: Future[tuple[list[Episode], rollout.Pause]] | None = None
+        self.pause = rollout.Pause()
         self._refresh, self._planning = refresh, 0.0
         self.overlaps = settings.train.overlap
         self.action_spec, self.spread = policy.action_spec, policy.spread
@@ -62,32 +68,42 @@ class Collector:
 
     @property
     def busy(self) -> bool:
-        return self._round is not None
+        return self._playing is not None
 
     def start(self, count: int, env_steps: int | None, idle_reward: float | None = None) -> None:
         """Starts `count` episodes, with the exploration of `env_steps`, or random ones for None."""
-        explore, policy, rate = self._settings.explore, None, self._settings.explore.random_std
+        settings, explore = self._settings, self._settings.explore
+        policy, rate, every = None, explore.random_std, 0
         if env_steps is not None:
-            self._refresh()
-            policy = self
+            policy, every = self, settings.sync_every
             rate = schedules.exploration_rate(explore, self.action_spec.discrete, env_steps)
+            self._refresh()
         bursts = None if idle_reward is None else rollout.Bursts(explore.random_std, idle_reward)
         noise = rollout.Noise(rate, explore.correlation, bursts)
-        episodes = collect.add_episodes(
-            self._store, self._workers, policy, count, self._settings.seed, noise, self._stop
+        self._round = collect.add_episodes(
+            self._store, self._workers, policy, count, settings.seed, noise, self._stop, None, every
         )
-        self._round = self._thread.submit(self._timed, episodes)
+        self._playing = self._thread.submit(self._until_pause)
+
+    def play_on(self) -> None:
+        """Goes on with a round that has paused, with the newest weights."""
+        self._refresh()
+        self._playing = self._thread.submit(self._until_pause)
 
     def finish(self) -> list[Episode]:
-        """Waits for the round that was started, if any, and returns its stored episodes."""
-        started, self._round = self._round, None
-        return started.result() if started else []
+        """Waits for the round to pause or end, and returns the episodes that it stored."""
+        playing, self._playing = self._playing, None
+        if not playing:
+            return []
+        stored, self.pause = playing.result()
+        return stored
 
     def evaluate(self) -> list[Episode]:
         """Plays the same seeds as always, without noise. Returns none if it is stopped."""
         self._refresh()
         seeds = rollout.evaluation_seeds(self._settings.seed, self._settings.train.eval_episodes)
-        played = self._timed(rollout.play(self._workers, self, seeds, stop=self._stop))
+        with self._timed():
+            played = list(rollout.play(self._workers, self, seeds, stop=self._stop))
         return [episode for _, episode in played] if len(played) == len(seeds) else []
 
     def close(self) -> None:
@@ -96,21 +112,31 @@ class Collector:
             self._stop.set()
         self._thread.shutdown()
 
-    def _timed(self, episodes: Any) -> list[Any]:
+    def _until_pause(self) -> tuple[list[Episode], rollout.Pause]:
+        stored: list[Episode] = []
+        with self._timed():
+            for event in self._round:
+                if isinstance(event, rollout.Pause):
+                    return stored, event
+                stored.append(event)
+        return stored, rollout.Pause()
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
         start, self._planning = time.monotonic(), 0.0
         try:
-            played = list(episodes)
+            yield
         except PlanetrunError as error:
             raise EnvFailed(str(error)) from None
         self._clock.add("planning", self._planning)
         self._clock.add("simulating", time.monotonic() - start - self._planning)
-        return played
 
 
 class NoCollector:
     """The collector of an offline run, which can only wait for other processes to collect."""
 
     busy = overlaps = False
+    pause = rollout.Pause()
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -126,3 +152,5 @@ class NoCollector:
 
     def close(self) -> None:
         pass
+
+    play_on = close

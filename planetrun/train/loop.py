@@ -66,16 +66,23 @@ class Loop:
             if steps := budget.next_updates(counters):
                 self._update(steps)
             caught_up = not budget.next_updates(counters)
+            if caught_up:
+                self._play_on()
             if caught_up or not collector.busy:
                 self._take_in()
-            if caught_up and reporter.behind and budget.wants_evaluation(counters):
+            if collector.overlaps:  # At once, so that the envs wait for no report or checkpoint.
+                self._play_on()
+            midway = bool(collector.pause.latest)
+            if midway and budget.spent(counters):
+                continue
+            if caught_up and not midway and reporter.behind and budget.wants_evaluation(counters):
                 self._evaluate()
             reporter.write_if_due(last=budget.spent(counters))
             if budget.spent(counters):
                 return
             if self.checkpoints.due(counters.step):
                 self._save()
-            if not collector.busy and (count := budget.next_episodes(counters)):
+            if not (collector.busy or midway) and (count := budget.next_episodes(counters)):
                 self.learner.remember(self.replay, counters.step)
                 collector.start(count, counters.credited, self.replay.idle_reward)
                 if not collector.overlaps:
@@ -87,11 +94,17 @@ class Loop:
                 for update in self.learner.train(self.replay, self.counters, *order):
                     self.reporter.add_update(update)
 
+    def _play_on(self) -> None:
+        if self.collector.pause.latest and not self.collector.busy:
+            self.collector.play_on()
+
     def _take_in(self) -> None:
-        """Waits for the round in flight, if any, and takes in all new episodes."""
+        """Waits for the round in flight to pause or end, and takes in all new experience."""
         self.reporter.add_episodes(self.collector.finish())
-        self.replay.refresh()
-        self.budget.credit(self.counters, self.replay.env_steps, self.replay.counted)
+        pause, replay = self.collector.pause, self.replay
+        replay.refresh()
+        replay.show_unfinished(pause.latest)
+        self.budget.credit(self.counters, replay.env_steps, replay.counted, pause.env_steps)
 
     def _evaluate(self) -> None:
         self.learner.remember(self.replay, self.counters.step)

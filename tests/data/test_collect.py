@@ -19,6 +19,7 @@ from support import (
 
 from planetrun.actions import ActionSpec
 from planetrun.config.settings import EnvSettings
+from planetrun.data import rollout
 from planetrun.data.rollout import Bursts, Exploration, Noise
 from planetrun.envs.workers import Workers
 from planetrun.runtime import own_usage
@@ -161,3 +162,14 @@ def test_noise_is_as_wide_as_the_policy_is_unsure_unless_it_is_off(rate, expecte
     explore = Exploration(spec, 0, Noise(rate))
     actions = [explore(np.zeros(2), np.array([0.05, 0.6])) for _ in range(2000)]
     assert np.std(actions, axis=0) == pytest.approx(expected, rel=0.06)
+
+
+def test_a_pause_shows_the_latest_rows_of_the_episode_in_progress():
+    env = EnvSettings(name=f"{TOY}:Counter", obs="state", kwargs={"length": 450})
+    with Workers(env, 1) as workers:
+        events = rollout.play_with_pauses(workers, None, [0], rollout.NO_NOISE, None, every=150)
+        short, long, (_, whole) = events
+    assert (short.env_steps, long.env_steps) == (150, 300)
+    for key in ("state", "action", "reward", "is_terminal"):
+        np.testing.assert_array_equal(short.latest[0][key], whole[key][:151])
+        np.testing.assert_array_equal(long.latest[0][key][1:], whole[key][46:301])

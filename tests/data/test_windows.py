@@ -200,3 +200,28 @@ def test_hindsight_goals_come_from_later_in_the_same_episode(tmp_path):
                 assert goal > achieved[0] and goal // 1000 == achieved[0] // 1000
                 assert reward[mask].tolist() == (achieved[mask] == goal).tolist()
     assert np.mean(relabelled) == pytest.approx(0.75, abs=0.05)
+
+
+def in_progress(steps, first):
+    return counting_episode(steps, first) | {"is_terminal": np.zeros(steps + 1, bool)}
+
+
+def test_an_eighth_of_the_windows_show_the_episodes_in_progress(tmp_path):
+    source = sampler(tmp_path, [30], train__batch_size=16, data__priority_exponent=1)
+    before, unfinished = source.batch(0), in_progress(9, 5000)
+    source.use_unfinished([unfinished, in_progress(2, 9000)], reward_limit=1e6)
+    batch = source.batch(0)
+    for window, reward in zip(batch["observation"]["state"][:2], batch["reward"][:2], strict=True):
+        rows = window[:, 0].astype(int) - 5000
+        assert rows[0] > 0 and list(np.diff(rows)) == [1, 1, 1]
+        np.testing.assert_array_equal(reward, unfinished["reward"][rows])
+    np.testing.assert_equal(batch["observation"]["state"][2:], before["observation"]["state"][2:])
+    source.record(batch["source"][:2], np.ones(2))
+    source.commit()
+    assert np.isnan(*source.losses.values()).all()  # No stored row is taken for seen.
+
+
+def test_a_reward_in_progress_stays_near_the_known_ones(tmp_path):
+    source, unfinished = sampler(tmp_path, [30]), in_progress(9, 0)
+    source.use_unfinished([unfinished | {"reward": unfinished["reward"] * 0 + 1e9}], 3.0)
+    np.testing.assert_allclose(source.batch(0)["reward"][0], 6)

@@ -19,3 +19,13 @@ def test_no_round_starts_beside_the_updates_that_were_due_at_the_start(step, sta
     settings = resolve.resolve({"train": {"online": True, "env_steps": 1000}})
     counters = Counters(step=step, budget=50.0, credited=100, episodes=10, backlog=40)
     assert Budget(settings).next_episodes(counters) == started
+
+
+def test_steps_pay_once_whether_their_episode_is_finished_or_abandoned():
+    train = {"online": True, "env_steps": 1000, "update_ratio": 0.5, "early_ratio": 0}
+    budget, counters, earned = Budget(resolve.resolve({"train": train})), Counters(), []
+    # An episode of 100 steps ends, and the next is abandoned after 60 and played again.
+    for stored, unfinished in (0, 40), (100, 0), (100, 60), (100, 0), (100, 80), (200, 0):
+        budget.credit(counters, stored, stored // 100, unfinished)
+        earned.append(counters.budget)
+    assert earned == [20, 50, 80, 80, 90, 100]

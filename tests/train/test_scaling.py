@@ -166,12 +166,34 @@ def test_a_follower_reloads_and_stops_on_a_signal(tmp_path):
 
 def test_overlapped_collection_is_repeatable(tmp_path):
     settings = [*BARE, "train.overlap=true", "train.update_ratio=0.5", "train.eval_every=4"]
+    settings.append("train.sync_every=9")
     for name in "ab":
         train(tmp_path / name, *DOT, "--env-steps", 240, set=settings)
     last = metrics(tmp_path / "a")[-1]
     assert (last["step"], last["env_steps"]) == (120, 240)
     np.testing.assert_equal(episodes(tmp_path / "a/episodes"), episodes(tmp_path / "b/episodes"))
     assert_same_tensors(saved_tensors(tmp_path / "a"), saved_tensors(tmp_path / "b"))
+
+
+@pytest.mark.parametrize("overlap", [True, False])
+def test_a_policy_learns_within_an_episode_which_is_still_stored_whole(tmp_path, overlap):
+    settings = [*BARE, f"train.overlap={overlap}".lower(), "train.eval_every=100", "env.workers=1"]
+    settings += ["train.update_ratio=0.5", "explore.random_episodes=1", "env.kwargs.length=40"]
+    # The random episode pays for 20 updates, so the last is made in the middle of the next.
+    for every in 0, 5:
+        train(
+            tmp_path / str(every),
+            *DOT,
+            "--steps",
+            30,
+            set=[*settings, f"train.sync_every={every}"],
+        )
+    fixed, learning = (episodes(tmp_path / f"{every}/episodes")[1]["action"] for every in (0, 5))
+    same = 1 + 5 * (1 + overlap)
+    assert len(learning) == 41 and (fixed[:same] == learning[:same]).all()
+    assert (fixed[same : same + 5] != learning[same : same + 5]).any()
+    last = metrics(tmp_path / "5")[-1]
+    assert (last["step"], last["env_steps"]) == (30, 80) and "eval/score" in last
 
 
 def test_no_graph_optimization_fails_and_the_profiler_writes_a_trace(tmp_path, store):
