@@ -17,17 +17,25 @@ RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
 _SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
+_NO_PLANNING = ("planner.method=policy",)
+_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=7")
+_USES = {
+    "Nothing": (*_NO_IMAGINING, "model.deter_size=1"),
+    "Features": _NO_IMAGINING,
+    "Features and imagined data": _NO_PLANNING,
+    "Those and planning: the default": (),
+}
 
 Runs = list[dict[str, Any]]
 Rows = list[Sequence[object]]
 
 
-def bench_runs(task: str) -> dict[tuple[str, int], Runs]:
+def bench_runs(task: str, settings: Sequence[str] = ()) -> dict[tuple[str, int], Runs]:
     """By agent and `--steps`, which is 0 for the default. planetrun comes first."""
     found = collections.defaultdict(list)
     for path in sorted((RESULTS / "bench").glob(f"{task}_*.json")):
         run = json.loads(path.read_text("utf-8"))
-        if run["task"] == task and not run["settings"]:
+        if run["task"] == task and set(run["settings"]) == set(settings):
             found[run["agent"], run["steps"] or 0].append(run)
     return dict(sorted(found.items(), key=lambda item: (item[0][0] != "planetrun", item[0])))
 
@@ -86,6 +94,17 @@ def returns(suffix: str, *names: str) -> Rows:
     return rows
 
 
+def ablation(steps: str, *names: str) -> Rows:
+    """Of the bench's state tasks, as the world model is put to more uses."""
+    rows: Rows = [["The world model serves as", *names, "Mean", "Core-minutes"]]
+    for use, settings in _USES.items():
+        runs = [bench_runs(f"{name}-state", settings)["planetrun", int(steps)] for name in names]
+        scores = [by_seed([run["score"] for run in each], "{:.0f}") for each in runs]
+        cost = np.mean([mean(each, "core_minutes") for each in runs])
+        rows.append([use, *scores, f"{np.mean(list(map(mean, runs))):.0f}", f"{cost:.1f}"])
+    return rows
+
+
 def markdown(rows: Iterable[Sequence[object]]) -> str:
     header, *rest = rows
     rule = ["---"] * len(header)
@@ -94,7 +113,7 @@ def markdown(rows: Iterable[Sequence[object]]) -> str:
 
 def with_tables(page: str) -> str:
     """Replaces the table under each `<!-- table: FUNCTION ARGUMENT... -->` line."""
-    tables = {table.__name__: table for table in (successes, returns)}
+    tables = {table.__name__: table for table in (successes, returns, ablation)}
 
     def filled(found: re.Match[str]) -> str:
         name, *arguments = found[2].split()

@@ -37,9 +37,9 @@ class School:
             self._spec = camera.describe().spec
 
     def teacher(self, level: float) -> Runner:
-        run = self._out / "teacher"
+        run, repeat = self._out / "teacher", {"env.action_repeat": self._env.action_repeat}
         for total in self._totals:
-            planetrun.train(run, env=self._env.name, obs="state", env_steps=total)
+            planetrun.train(run, env=self._env.name, obs="state", env_steps=total, settings=repeat)
             _, _, spec, agent, _ = load_trained(run)
             teacher = Runner(agent.policy(), spec)
             if np.mean([episode.score(x) for x in self._play(teacher, USUAL, 2)]) >= level:
@@ -64,8 +64,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env")
     parser.add_argument("out", type=Path)
+    parser.add_argument("--action-repeat", type=int)
     args = parser.parse_args()
-    with Workers(EnvSettings(name=args.env, obs="both"), 2) as workers:
+    env = EnvSettings(name=args.env, obs="both", action_repeat=args.action_repeat)
+    with Workers(env, 2) as workers:
         school, random = School(workers, args.out), (None, rollout.NO_NOISE)
         school.write("random", random)
         medium = school.teacher(MEDIUM)

@@ -19,12 +19,12 @@ from planetrun.envs import gl
 from planetrun.envs.rendering import FastRendering, cheapen_video
 from planetrun.errors import PlanetrunError, missing_extra
 
-# By the start of the name. PlaNet's tasks have its values, except for walker. The quadruped has
-# DrQ-v2's.
+# By the start of the name. PlaNet's tasks have its values, and the quadruped has DrQ-v2's.
 _ACTION_REPEATS = {
     "dm_control/cartpole-": 8,
     "dm_control/finger-": 2,
     "dm_control/quadruped-": 2,
+    "dm_control/walker-": 2,
     "dm_control/": 4,
     "ALE/": 4,
     "Pendulum-": 2,
@@ -32,11 +32,8 @@ _ACTION_REPEATS = {
 }
 
 
-def default_action_repeat(name: str, published: bool = False) -> int:
-    """`published` gives walker PlaNet's 2, with which preset `fast` learns half as quickly."""
+def default_action_repeat(name: str) -> int:
     name = name.rpartition(":")[2]
-    if published and name.startswith("dm_control/walker-"):
-        return 2
     return next((n for start, n in _ACTION_REPEATS.items() if name.startswith(start)), 1)
 
 

@@ -62,8 +62,7 @@ class Simulator:
 
     def __init__(self, settings: EnvSettings, video: bool = False) -> None:
         self._name, obs = str(settings.name), settings.obs or "pixels"
-        usual = make.default_action_repeat(self._name, published=settings.revision == 1)
-        repeat = settings.action_repeat or usual
+        repeat = settings.action_repeat or make.default_action_repeat(self._name)
         camera = make.default_camera(self._name) if settings.camera is None else settings.camera
         filled = {"obs": obs, "action_repeat": repeat, "camera": camera}
         settings = settings.model_copy(update=filled)

@@ -83,10 +83,6 @@ def requested_settings(run: RunDir, given: Overrides) -> tuple[Settings, Spec | 
         return settings, spec.model_copy(update={"action": action})
     settings = _with_recorded_env(settings, given)
     env = Store(run.episodes).record().continued(settings.env, given.get("env", {}))
-    if settings.preset == "planet" and env.name and not env.action_repeat:
-        repeat = make.default_action_repeat(env.name, published=True)
-        if repeat != make.default_action_repeat(env.name):
-            env = env.model_copy(update={"action_repeat": repeat})
     return settings.model_copy(update={"env": env}), None
 
 

@@ -59,12 +59,6 @@ def test_a_trained_run_gets_that_warning_where_it_acts(tmp_path, caplog, repeat,
     assert ("held for 2 steps of Pendulum-v1" in caplog.text) == warned
 
 
-@pytest.mark.parametrize(("preset", "repeat"), [("planet", 2), ("fast", None)])
-def test_preset_planet_keeps_the_published_action_repeat(tmp_path, preset, repeat):
-    given = {"preset": preset, "env": {"name": "dm_control/walker-walk-v0"}}
-    assert inputs.requested_settings(RunDir(tmp_path), given)[0].env.action_repeat == repeat
-
-
 @pytest.mark.parametrize(("units", "factor"), [("normalised", 2), ("env", 1)])
 def test_logs_beside_an_env_with_other_bounds_are_refused_until_told(tmp_path, units, factor):
     small, large = logs(tmp_path / "small"), logs(tmp_path / "large", 2)

@@ -135,9 +135,8 @@ def test_a_nan_action_never_reaches_the_env():
 
 def test_default_action_repeats():
     tasks = ["cartpole-swingup", "walker-walk", "finger-spin", "cheetah-run", "hopper-hop"]
-    for published, repeats in ((False, [8, 4, 2, 4, 4]), (True, [8, 2, 2, 4, 4])):
-        names = [f"dm_control/{task}-v0" for task in tasks]
-        assert [make.default_action_repeat(name, published) for name in names] == repeats
+    repeats = [make.default_action_repeat(f"dm_control/{task}-v0") for task in tasks]
+    assert repeats == [8, 2, 2, 4, 4]
     assert make.default_action_repeat("my_module:MyEnv") == 1
 
 

@@ -64,7 +64,7 @@ TASKS: dict[str, Task] = {
     **{f"{x}-state": Rewards(x, f"dm_control/{x}-v0", "state") for x in _FROM_STATE},
     **{
         f"metaworld-{x}-state": Rewards(
-            x, f"{arm.__name__}:Arm", "state", kwargs={"task": x}, episodes=50
+            x, f"{arm.__name__}:Arm", "state", kwargs={"task": x}, action_repeat=2, episodes=50
         )
         for x in ("door-open", "push")
     },
