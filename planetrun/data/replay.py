@@ -193,6 +193,9 @@ class Replay:
 
     def _weigh_logs(self, offered: Collection[str]) -> None:
         catalog, copied = self._catalog, self._copied
+        if not copied:
+            self.caution = 0.0
+            return
         own = catalog.held_by(catalog.stores[0]) if self._settings.train.online else {}
         others = rewards.earned_rows([own[name] for name in sorted(own)])
         # With no success held out, nothing shows whether the few that there are were luck.
