@@ -65,3 +65,10 @@ def bonus(
         lambda: tf.zeros_like(features[:, 0]),
     )
     return tf.stop_gradient(paid)
+
+
+def trust(ensemble: Ensemble | None, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+    """How far to believe predicted steps `[N]`: 1 up to the usual disagreement, and then less."""
+    if ensemble is None:
+        return tf.ones_like(features[:, 0])
+    return 1 / tf.square(tf.maximum(1.0, ensemble.disagreement(features, action)))

@@ -84,12 +84,12 @@ def n_step_return(
 
 
 def lambda_return(
-    reward_t: tf.Tensor, discount_t: tf.Tensor, value_t: tf.Tensor, lambda_: float
+    reward_t: tf.Tensor, discount_t: tf.Tensor, value_t: tf.Tensor, lambda_t: tf.Tensor
 ) -> tf.Tensor:
-    """G = r_t + discount_t * ((1 - lambda) * value_t + lambda * G_t+1), all as `[T, N]`."""
+    """G = r_t + discount_t * ((1 - lambda_t) * value_t + lambda_t * G_t+1), all as `[T, N]`."""
     returns = [value_t[-1]]
-    steps = zip(*map(tf.unstack, (reward_t, discount_t, value_t)), strict=True)
-    for reward, discount, value in reversed(list(steps)):
+    steps = zip(*map(tf.unstack, (reward_t, discount_t, value_t, lambda_t)), strict=True)
+    for reward, discount, value, lambda_ in reversed(list(steps)):
         returns.append(reward + discount * (value + lambda_ * (returns[-1] - value)))
     return tf.stack(returns[:0:-1])
 

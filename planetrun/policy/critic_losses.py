@@ -34,6 +34,7 @@ class Lesson(NamedTuple):
     total: tf.Tensor  # The return up to `reached`.
     discount: tf.Tensor
     reached: tf.Tensor  # Where Q takes over, and where the policy learns.
+    lambda_: tf.Tensor  # How far the later steps' return counts there, against Q's estimate.
     weight: tf.Tensor
     acting: tf.Tensor  # The weight of the policy's loss.
     logged: tf.Tensor  # The action that was taken at `reached`.
@@ -68,7 +69,8 @@ def replayed(networks: Networks, drawn: Transitions) -> Lesson:
     # The last row of a window has no logged action to stay near.
     known = tf.sign(last.weight) if networks.imitation else tf.sign(first.discount)
     steps = first.state, first.action, effects, first.total, first.discount, last.state
-    return Lesson(*(x[None] for x in (*steps, weight, weight * known, last.action, last.copied)))
+    weights = tf.zeros_like(weight), weight, weight * known
+    return Lesson(*(x[None] for x in (*steps, *weights, last.action, last.copied)))
 
 
 def imagined_steps(settings: Settings) -> int:
@@ -79,7 +81,11 @@ def imagined_steps(settings: Settings) -> int:
 def imagined(
     networks: Networks, settings: Settings, first: Rows, noise: tf.Tensor, bonus: tf.Tensor
 ) -> Lesson:
-    """Follows the policy through the model from `[N]` rows, with `[H, N, A]` noise."""
+    """Follows the policy through the model from `[N]` rows, with `[H, N, A]` noise.
+
+    A step counts for less where the model is unsure of it or of a step before it, as in STEVE
+    (Buckman et al., 2018). A model that misses brief contacts would otherwise teach Q its mistakes.
+    """
     world, imitation = networks.world, networks.imitation
     states, actions = [first.state], []
     for step in tf.unstack(noise):
@@ -91,13 +97,15 @@ def imagined(
     if imitation:
         bonus -= uncertainty_penalty(imitation, settings)
     total = _sought(networks, settings, reward, flat(state), flat(action), bonus)
-    effects, total, alive = (
+    trust = ensemble.trust(networks.ensemble, flat(state), flat(action))
+    effects, total, alive, trust = (
         tf.reshape(x, [*noise.shape[:2], *x.shape[1:]])
-        for x in (effects, total, tf.sigmoid(-terminal))
+        for x in (effects, total, tf.sigmoid(-terminal), trust)
     )
-    weight = tf.sign(first.weight) * tf.math.cumprod(alive, exclusive=True)
+    weight = tf.sign(first.weight) * tf.math.cumprod(alive, exclusive=True) * tf.math.cumprod(trust)
+    lambda_ = _LAMBDA * tf.pad(trust[1:], [[0, 1], [0, 0]])
     acting = weight * alive * (1 - imitation.share if imitation else 1)
-    steps = state, action, effects, total, settings.discount * alive, reached
+    steps = state, action, effects, total, settings.discount * alive, reached, lambda_
     return Lesson(*steps, weight, acting, tf.zeros_like(action), tf.zeros_like(total))
 
 
@@ -124,7 +132,8 @@ def gradients(
     loss = actor_loss + actor.log_temperature * excess
     found = {"actor": backward.gradients(loss, actor.variables)}
 
-    target = losses.lambda_return(lesson.total, lesson.discount, tf.reshape(value, shape), _LAMBDA)
+    value = tf.reshape(value, shape)
+    target = losses.lambda_return(lesson.total, lesson.discount, value, lesson.lambda_)
     estimate, effects = q.with_effects(rows.state, rows.action)
     q_loss = tf.reduce_sum(weight * tf.math.squared_difference(estimate, flat(target)))
     missed = tf.math.squared_difference(effects, rows.effects)
