@@ -72,8 +72,8 @@ def test_a_replayed_step_has_its_own_action_and_ends_where_its_rewards_do():
     lesson = critic_losses.replayed(
         imagining(), recent.draw(window_rows(), tf.constant([-2.0, 0, 2]))
     )
-    state, action, effects, total, discount, reached, weight, acting = (
-        x.numpy().squeeze().tolist() for x in lesson[:8]
+    state, action, effects, total, discount, reached, _, weight, acting = (
+        x.numpy().squeeze().tolist() for x in lesson[:9]
     )
     assert (state, action, reached) == ([0, 1, 2], [1, 2, 3], [2, 3, 3])
     assert effects == [[1, -1], [2, -2], [3, -3]] and (weight, acting) == ([1, 1, 1], [1, 0, 0])
@@ -112,6 +112,22 @@ def test_a_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
     # The policy's weights are half as large. Its entropy is worth 1, and is 3 above its target.
     assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(6 + 1) / 4 - (12 + 1) / 8)
     assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 * 3 / 8, 3 * 3 / 8])
+
+
+def test_a_doubtful_step_counts_for_less_with_all_after_it_and_in_the_return_before_it():
+    networks, start = imagining(), recent.draw(window_rows(), tf.constant([-2.0])).first
+    networks.ensemble = SimpleNamespace(disagreement=lambda *_: tf.constant([0.5, 2, 1]))
+    noise = column(1, 1, 1)[:, None]
+    lesson = critic_losses.imagined(networks, SETTINGS, start, noise, tf.constant(0.0))
+    assert lesson.weight.numpy().ravel().tolist() == [1, 1 / 2 / 4, 1 / 4 / 4]
+    _, metrics = tf.function(
+        lambda: critic_losses.gradients(networks, SETTINGS, lesson, 0 * noise, 1)
+    )()
+    last = 3 + 0.4 * 6
+    doubtful = 2 + 0.4 * (4 + 0.9 * (last - 4))
+    first = 1 + 0.4 * (2 + 0.9 / 4 * (doubtful - 2))
+    expected = (first + doubtful / 8 + last / 16) / 3
+    assert metrics["critic/q_target"].numpy() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
