@@ -100,9 +100,10 @@ class Loop:
 
     def _take_in(self) -> None:
         """Waits for the round in flight to pause or end, and takes in all new experience."""
-        self.reporter.add_episodes(self.collector.finish())
+        self.reporter.add_episodes(stored := self.collector.finish())
         pause, replay = self.collector.pause, self.replay
-        replay.refresh()
+        if stored or not pause.latest:  # Listing a large store at each pause would hold the envs up.
+            replay.refresh()
         replay.show_unfinished(pause.latest)
         self.budget.credit(self.counters, replay.env_steps, replay.counted, pause.env_steps)
 
