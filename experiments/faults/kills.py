@@ -24,7 +24,7 @@ from intact import check_logs, check_store, newest_checkpoint, require, unchange
 
 PLANETRUN = sys.executable, "-m", "planetrun"
 ENV = "--env=CartPole-v1", "--obs=state", "--preset=debug"
-BUSY = "log_every=2", "checkpoint_every=4", "summaries=loss", "eval_every=6"
+BUSY = "log_every=2", "checkpoint_every=4", "summaries=loss", "eval_every=6", "sync_every=5"
 TRAIN = "train", *ENV, *(f"--set=train.{setting}" for setting in BUSY)
 
 
