@@ -16,7 +16,7 @@ from planetrun.variables import named_variables
 
 _BY_SENSOR = {
     "vector": ("world.vectors.", "imitation."),
-    "image": ("world.cameras.", "world.inverse.", "imitation.", "editor."),
+    "image": ("world.cameras.", "imitation.", "editor."),
 }
 # What was fitted to the new run's data, and not learned. A camera of one shape may be another.
 _FITTED = re.compile(
@@ -109,13 +109,12 @@ def _convert_actions(
             kept[names[0]].assign(kernel)
             kept[names[1]].assign(bias)
 
-    # The action is the first of their outputs.
-    for layer in ("world.inverse.out", "actor.net.out"):
-        for part, offset in ("kernel", 0), ("bias", shift):
-            if (variable := kept.get(f"{layer}.{part}")) is not None:
-                values = variable.numpy()
-                values[..., :size] = (values[..., :size] - offset) / gain
-                variable.assign(values)
+    # The action is the first of the actor's outputs.
+    for part, offset in ("kernel", 0), ("bias", shift):
+        if (variable := kept.get(f"actor.net.out.{part}")) is not None:
+            values = variable.numpy()
+            values[..., :size] = (values[..., :size] - offset) / gain
+            variable.assign(values)
 
 
 def _comparable(

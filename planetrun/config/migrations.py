@@ -25,7 +25,6 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "model.imitation": False,
             "loss.prior_reward": 0.0,
             "loss.landmarks": 0.0,
-            "loss.actions": 0.0,
             "critic.imagined_steps": 1,
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
@@ -48,7 +47,6 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "model.encoder": "keypoints",
             "loss.reward": 640.0,
             "loss.prior_reward": 640.0,
-            "loss.actions": 200.0,
             "loss.decoded_frames": 6,
             "critic.updates": 2,
             "critic.imagined_updates": 1,
@@ -92,7 +90,9 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
     },
 }
 # By the last format version that had them. They only shaped the training of replaced networks.
-_REMOVED = {2: ("loss.imitation", "loss.clutter_limit", "loss.value", "critic.pessimism")}
+_REMOVED = {
+    2: ("loss.imitation", "loss.clutter_limit", "loss.value", "loss.actions", "critic.pessimism")
+}
 
 
 def without_removed(version: int, values: dict[str, Any]) -> dict[str, Any]:

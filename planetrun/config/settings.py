@@ -159,7 +159,6 @@ class LossSettings(_Section):
     prior_reward: Amount = 1280.0
     overshooting: Unrolled = 5
     landmarks: Amount = 30.0
-    actions: Amount = 300.0
     contrastive: Amount = 30.0
     termination: Amount = 100.0
     prior: Amount = 1.0

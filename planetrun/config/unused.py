@@ -34,13 +34,13 @@ _OF_CAMERAS = (
         f"model.{x}"
         for x in ("encoder", "decoder", "map_", "keypoints", "landmarks", "channels", "code_")
     ),
-    *(f"loss.{x}" for x in ("frames", "landmarks", "actions", "contrastive", "decoded_frames")),
+    *(f"loss.{x}" for x in ("frames", "landmarks", "contrastive", "decoded_frames")),
     "model.editor",
     "train.editor_every",
     "train.shift",
 )
 _OF_THE_DEFAULT_MODEL = (
-    *(f"loss.{x}" for x in ("prior_reward", "overshooting", "landmarks", "actions", "contrastive")),
+    *(f"loss.{x}" for x in ("prior_reward", "overshooting", "landmarks", "contrastive")),
     "model.code_size",
     "model.landmarks",
     "model.editor",

@@ -11,7 +11,7 @@ from planetrun.config.settings import Settings
 from planetrun.model import constants, landmarks, losses, objectives
 from planetrun.model.angles import Angles
 from planetrun.model.camera import Camera
-from planetrun.model.layers import MLP, Maker
+from planetrun.model.layers import Maker
 from planetrun.model.objectives import ModelLoss, Term, Weights
 from planetrun.model.rssm import DirectRSSM
 from planetrun.model.vectors import Standardiser
@@ -44,9 +44,6 @@ class DirectModel(WorldModel):
             for number, key in enumerate(keys)
         ]
         self.rssm = DirectRSSM(maker, model, spec.action.size, width, pairs)
-        if keys:
-            sizes = 3 * pictured, model.hidden_size, spec.action.size
-            self.inverse = MLP(maker, *sizes, "inverse", gain=0.0)
         gains = [1, 1, constants.POLICY_CHANGE_GAIN, 1, 0]
         self.gains = np.repeat(np.array(gains, np.float32), self.rssm.sizes)
 
@@ -131,8 +128,6 @@ class DirectModel(WorldModel):
         if cameras:
             blur = windows(tf.reduce_mean([x for _, x in encoded], 0))
             terms["loss/landmarks"] = Term(blur, weights.rows, scales.landmarks)
-            error = self._inverse_error(states, batch["action"])
-            terms["loss/actions"] = Term(error, weights.transitions, scales.actions)
             predicted, real = (
                 tf.gather(x, np.flatnonzero(self._learned), axis=2)
                 for x in (code[:, :-1] + change[:, 1:], code)
@@ -216,12 +211,3 @@ class DirectModel(WorldModel):
         )
         counts = np.where(learned, learned.sum(), (~learned).sum()).astype("f")
         return tf.reduce_sum(error / counts, -1)
-
-    def _inverse_error(self, states: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """Inverse dynamics `[B, L - 1]`, which makes the cameras show what the agent moves."""
-        code, change = (x[..., self._widths[0] :] for x in self.rssm.split(states)[1:3])
-        # A force shows only in how one step differs from the one before.
-        steps = constants.CHANGE_GAIN * tf.concat([change[:, :-1], change[:, 1:]], -1)
-        guess = self.inverse(flat(tf.concat([code[:, :-1], steps], -1)))
-        miss = tf.reshape(guess, action[:, 1:].shape) - action[:, 1:]
-        return 0.5 * tf.reduce_mean(tf.square(miss), -1)
