@@ -288,7 +288,8 @@ def test_every_changed_default_and_new_setting_has_a_migration(release):
         saved = resolve.saved(release, version, {"preset": preset})
         migrated = flatten(saved.model_dump(mode="json"))
         # These shaped only the training of replaced networks.
-        for name in ("loss.imitation", "loss.clutter_limit", "loss.value", "critic.pessimism"):
+        losses = (f"loss.{x}" for x in ("imitation", "clutter_limit", "value", "actions"))
+        for name in (*losses, "critic.pessimism"):
             defaults.pop(name, None)
         assert {name: migrated[name] for name in defaults} == defaults
         added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}

@@ -57,11 +57,11 @@ def test_vectors_keep_their_normalisation_unless_their_unit_changed(factors, kep
 
 def test_an_action_means_the_same_under_another_logged_range():
     source, found = fitted(), []
-    source.agent.networks.world.inverse.out.bias.assign([0.2, -0.1])
+    source.agent.networks.actor.net.out.bias.assign([0.2, -0.1, 0, 0])
     for _, _, spec, agent, _ in source, fitted(source=source, low=(-0.5, 0), high=(2, 0.8)):
         world, action = agent.networks.world, spec.action.encode(np.float32([[0.3, 0.6]]))
         state = world.imagine_step(tf.zeros([1, world.features]), action)
-        guess = world.inverse(tf.ones([1, 72])).numpy()
+        guess = agent.networks.actor.net(state).numpy()[:, :2]
         novelty = agent.networks.ensemble.disagreement(state, action)
         value = agent.networks.q(state, action)
         found.append((state, novelty, value, spec.action.stretch(guess)))
