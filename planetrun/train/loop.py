@@ -102,7 +102,7 @@ class Loop:
         """Waits for the round in flight to pause or end, and takes in all new experience."""
         self.reporter.add_episodes(stored := self.collector.finish())
         pause, replay = self.collector.pause, self.replay
-        if stored or not pause.latest:  # Listing a large store at each pause would hold the envs up.
+        if stored or not pause.latest:  # Listing a large store would hold the envs up.
             replay.refresh()
         replay.show_unfinished(pause.latest)
         self.budget.credit(self.counters, replay.env_steps, replay.counted, pause.env_steps)
