@@ -23,6 +23,8 @@ _MOST_ROWS = 64  # Of each kind, that are kept of an episode.
 _MOST_TAUGHT, _MOST_TESTED = 128, 32
 # Of held-out episodes: how many successes the model must see, and how many it may see wrongly.
 _LEAST_SEEN, _MOST_IMAGINED = 0.6, 0.35
+# What those successes must count for on average. Taught endings count for about three quarters.
+_LEAST_CREDIT = 0.3
 _ADVICE = "Train for longer or on more episodes, and mark the moment of success in them"
 
 
@@ -101,13 +103,15 @@ def _failure(
     held_out: Iterable[Episode],
 ) -> str | None:
     seen, resting, failed = (list[bool]() for _ in range(3))
+    credits = []
     for episode in held_out:
         forecast, task = Forecast(predictor, spec, episode), spec.task_number_of(episode)
         achieved = np.flatnonzero(labels(episode) == 1)
         end = achieved[-1] if len(achieved) else len(forecast.states) - 1
-        (seen if len(achieved) else failed).append(
-            any(detector.resembles(forecast.approach(end), task))
-        )
+        approach = forecast.approach(end)
+        (seen if len(achieved) else failed).append(any(detector.resembles(approach, task)))
+        if len(achieved):
+            credits.append(detector(approach, task).max())
         rest = still.rest(stillness.columns(spec.action, episode["action"][1:2])[0])[None]
         action = spec.action.encode(rest) if spec.action.discrete else rest
         resting.append(any(detector.resembles(forecast.holding(action[0]), task)))
@@ -117,6 +121,11 @@ def _failure(
         return (
             f"Given their last actions, the model sees only {sum(seen)} of {len(seen)} held-out "
             f"successes. {_ADVICE}."
+        )
+    if np.mean(credits) < _LEAST_CREDIT:
+        return (
+            f"Given their last actions, the model predicts {np.mean(credits):.0%} success for "
+            f"held-out episodes that did succeed. {_ADVICE}."
         )
     for found, what in (resting, "standing still"), (failed, "the actions of failed episodes"):
         if sum(found) > _MOST_IMAGINED * len(found):

@@ -73,6 +73,13 @@ def test_marks_that_the_model_cannot_see_are_not_trusted(run, tmp_path):
     assert "imagines a success from standing still" in said and "acts in the model" not in said
 
 
+def test_a_grading_that_held_out_successes_fail_is_not_trusted(run, tmp_path, monkeypatch):
+    """As when the logs wait at their goal, and the classifier learns the endings by heart."""
+    monkeypatch.setattr(success.Detector, "_possible_bars", lambda *_: np.full(10, np.inf))
+    said = cli("judge", run, f"--policy={__name__}:turn", "--episodes=2", "--out", tmp_path).stdout
+    assert "Not trusted" in said and "predicts 0% success for held-out episodes that did" in said
+
+
 @pytest.mark.parametrize(
     ("marked", "right"),
     [
