@@ -51,24 +51,24 @@ class Ensemble(tf.Module):
         return tf.reduce_mean(spread, [0, 2]) * tf.exp(-_PACE * self.log_usual)
 
 
+def novelty(disagreement: tf.Tensor) -> tf.Tensor:
+    """The reward for exploring. Its mean is zero, so it pays nothing for staying alive."""
+    return tf.minimum(disagreement, _LARGEST_DISAGREEMENT) - 1
+
+
+def trust(disagreement: tf.Tensor) -> tf.Tensor:
+    """How far to believe a predicted step: 1 up to the usual disagreement, and then less."""
+    return 1 / tf.square(tf.maximum(1.0, disagreement))
+
+
 def bonus(
     ensemble: Ensemble, features: tf.Tensor, action: tf.Tensor, weight: tf.Tensor
 ) -> tf.Tensor:
-    """The reward `[N]` for exploring. Its mean is zero, so it pays nothing for staying alive."""
+    """The novelty `[N]` of steps times `weight`. At a weight of zero the ensemble is not run."""
     features, action = tf.stop_gradient(features), tf.stop_gradient(action)
     paid = tf.cond(
         weight != 0,
-        lambda: (
-            weight
-            * (tf.minimum(ensemble.disagreement(features, action), _LARGEST_DISAGREEMENT) - 1)
-        ),
+        lambda: weight * novelty(ensemble.disagreement(features, action)),
         lambda: tf.zeros_like(features[:, 0]),
     )
     return tf.stop_gradient(paid)
-
-
-def trust(ensemble: Ensemble | None, features: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-    """How far to believe predicted steps `[N]`: 1 up to the usual disagreement, and then less."""
-    if ensemble is None:
-        return tf.ones_like(features[:, 0])
-    return 1 / tf.square(tf.maximum(1.0, ensemble.disagreement(features, action)))

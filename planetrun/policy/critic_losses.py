@@ -54,8 +54,10 @@ def rows_of(
         return flat(tf.pad(x, [[0, 0], [0, 1]] + [[0, 0]] * (x.shape.rank - 2)))
 
     action, reward = batch["action"][:, 1:], batch["reward"][:, 1:] / networks.world.reward_scale
-    steps = flat(reward), flat(states[:, :-1]), flat(action)
-    sought = tf.reshape(_sought(networks, settings, *steps, batch["bonus"][0]), reward.shape)
+    sought = _sought(settings, reward)
+    if networks.ensemble:
+        steps = flat(states[:, :-1]), flat(action), batch["bonus"][0]
+        sought += tf.reshape(ensemble.bonus(networks.ensemble, *steps), reward.shape)
     discount, valid = settings.discount * (1 - batch["terminal"][:, 1:]), batch["mask"][:, 1:]
     returns = losses.n_step_return(sought, discount, valid, settings.critic.n_step)
     following = action, batch["copied"][:, :-1], reward, *returns
@@ -96,8 +98,11 @@ def imagined(
     effects = tf.concat([reward[:, None], world.novel(flat(reached))], -1)
     if imitation:
         bonus -= uncertainty_penalty(imitation, settings)
-    total = _sought(networks, settings, reward, flat(state), flat(action), bonus)
-    trust = ensemble.trust(networks.ensemble, flat(state), flat(action))
+    disagreement = tf.ones_like(reward)  # The usual one.
+    if networks.ensemble:
+        disagreement = networks.ensemble.disagreement(flat(state), flat(action))
+    total = _sought(settings, reward) + bonus * ensemble.novelty(disagreement)
+    trust = ensemble.trust(disagreement)
     effects, total, alive, trust = (
         tf.reshape(x, [*noise.shape[:2], *x.shape[1:]])
         for x in (effects, total, tf.sigmoid(-terminal), trust)
@@ -172,17 +177,5 @@ def uncertainty_penalty(imitation: Imitation, settings: Settings) -> tf.Tensor:
     return _UNCERTAINTY_WEIGHT * settings.critic.caution * imitation.share
 
 
-def _sought(
-    networks: Networks,
-    settings: Settings,
-    reward: tf.Tensor,
-    state: tf.Tensor,
-    action: tf.Tensor,
-    bonus: tf.Tensor,
-) -> tf.Tensor:
-    """What the critic values `[N]`: the task's reward, and disagreement with the weight `bonus`."""
-    if settings.explore.reward_free:
-        reward = tf.zeros_like(reward)
-    if networks.ensemble is None:
-        return reward
-    return reward + ensemble.bonus(networks.ensemble, state, action, bonus)
+def _sought(settings: Settings, reward: tf.Tensor) -> tf.Tensor:
+    return tf.zeros_like(reward) if settings.explore.reward_free else reward
