@@ -135,13 +135,18 @@ def test_a_doubtful_step_counts_for_less_with_all_after_it_and_in_the_return_bef
     [(0.0, False, [5, 6, 7]), (0.5, False, [4.5, 6, 11.5]), (0.5, True, [-0.5, 0, 4.5])],
 )
 def test_the_bonus_is_centred_capped_and_alone_without_rewards(weight, free, expected):
-    networks = SimpleNamespace(
-        ensemble=SimpleNamespace(disagreement=lambda *_: tf.constant([0.0, 1, 50]))
-    )
-    settings, rows = resolve.resolve({"explore": {"reward_free": free}}), column(0, 0, 0)
-    reward = tf.constant([5.0, 6, 7])
-    sought = critic_losses._sought(networks, settings, reward, rows, rows, tf.constant(weight))
-    assert sought.numpy().tolist() == expected
+    networks = imagining()
+    networks.ensemble = SimpleNamespace(disagreement=lambda *_: tf.constant([0.0, 1, 50]))
+    settings = resolve.resolve({"explore": {"reward_free": free}, "critic": {"n_step": 1}})
+    ones, states = tf.ones([1, 4]), column(0, 5, 6, 7)[None]
+    batch = {"action": states, "reward": 10 * states[..., 0], "bonus": tf.constant([weight])}
+    batch |= {"mask": ones, "copied": 0 * ones, "terminal": 0 * ones}
+    weights = SimpleNamespace(transitions=ones[:, 1:])
+    rows = critic_losses.rows_of(networks, settings, batch, weights, states)
+    assert rows.total.numpy()[:3].tolist() == expected
+    start, noise = recent.draw(window_rows(), tf.constant([-2.0])).first, column(5, 1, 1)[:, None]
+    lesson = critic_losses.imagined(networks, settings, start, noise, tf.constant(weight))
+    assert lesson.total.numpy().ravel().tolist() == expected
 
 
 def test_the_ensemble_agrees_only_where_it_has_data():
