@@ -92,6 +92,7 @@ def two_workers(tmp_path, *arguments):
 def test_two_workers_agree_and_resume_after_one_is_killed(tmp_path, store, victim):
     run, source = tmp_path / "run", DOT if victim else ("--data", store, "--obs", "state")
     source += ("--set", "critic.enabled=false") * victim  # The other case has the critic.
+    source += ("--set", "train.sync_every=9")  # Only the chief sees the episodes in progress.
     source += ("--set", "train.sequence_length=2")  # Each step of a window is traced.
     with two_workers(tmp_path, *source, "--steps", 10**6) as workers:
         wait_until(lambda: len(metrics(run)) > 4, *workers)
