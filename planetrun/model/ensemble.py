@@ -51,8 +51,8 @@ class Ensemble(tf.Module):
         return tf.reduce_mean(spread, [0, 2]) * tf.exp(-_PACE * self.log_usual)
 
 
-def novelty(disagreement: tf.Tensor) -> tf.Tensor:
-    """The reward for exploring. Its mean is zero, so it pays nothing for staying alive."""
+def exploration_reward(disagreement: tf.Tensor) -> tf.Tensor:
+    """Its mean is zero, so it pays nothing for staying alive."""
     return tf.minimum(disagreement, _LARGEST_DISAGREEMENT) - 1
 
 
@@ -64,11 +64,11 @@ def trust(disagreement: tf.Tensor) -> tf.Tensor:
 def bonus(
     ensemble: Ensemble, features: tf.Tensor, action: tf.Tensor, weight: tf.Tensor
 ) -> tf.Tensor:
-    """The novelty `[N]` of steps times `weight`. At a weight of zero the ensemble is not run."""
+    """The exploration reward `[N]` times `weight`. At a weight of zero the ensemble is not run."""
     features, action = tf.stop_gradient(features), tf.stop_gradient(action)
     paid = tf.cond(
         weight != 0,
-        lambda: weight * novelty(ensemble.disagreement(features, action)),
+        lambda: weight * exploration_reward(ensemble.disagreement(features, action)),
         lambda: tf.zeros_like(features[:, 0]),
     )
     return tf.stop_gradient(paid)

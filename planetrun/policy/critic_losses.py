@@ -101,7 +101,7 @@ def imagined(
     disagreement = tf.ones_like(reward)  # The usual one.
     if networks.ensemble:
         disagreement = networks.ensemble.disagreement(flat(state), flat(action))
-    total = _sought(settings, reward) + bonus * ensemble.novelty(disagreement)
+    total = _sought(settings, reward) + bonus * ensemble.exploration_reward(disagreement)
     trust = ensemble.trust(disagreement)
     effects, total, alive, trust = (
         tf.reshape(x, [*noise.shape[:2], *x.shape[1:]])
