@@ -61,6 +61,9 @@ _SEEDS = 2**31
 _BURST_CHANCE, _BURST = 0.1, 10
 # The idle decisions before that, which episodes take in turn: some rewards need a long approach.
 _PATIENCE = (15, 60, 15, math.inf)
+# Random actions are uniform until the reward has been the same for so many decisions. Stronger ones
+# find sparse rewards sooner, but throw a body on its back, where it then learns to move.
+_UNCHANGED = 15
 # Of an episode in progress. Copying all of a long one at every pause would take too long.
 _ROWS_SHOWN = 256
 
@@ -97,7 +100,8 @@ class Exploration:
     def __init__(self, spec: ActionSpec, seed: int, noise: Noise) -> None:
         self._spec, self._rate, self._correlation = spec, noise.rate, noise.correlation
         self._bursts, self._patience = noise.bursts, _PATIENCE[seed % len(_PATIENCE)]
-        self._idle = self._left = 0
+        self._idle = self._left = self._unchanged = 0
+        self._reward = math.nan
         # Not the env's own stream, which starts from the same seed.
         self._rng = np.random.default_rng([seed, 1])
         self._noise = self._rng.standard_normal(spec.size)
@@ -105,6 +109,8 @@ class Exploration:
     def paid(self, reward: float) -> None:
         """Takes the reward for the last action."""
         self._idle += 1
+        self._unchanged = self._unchanged + 1 if reward == self._reward else 1
+        self._reward = reward
         if not self._bursts or np.float32(reward) > self._bursts.idle_reward:
             self._idle = self._left = 0
 
@@ -121,7 +127,7 @@ class Exploration:
             self._left = (self._left or _BURST) - 1
             return self._drawn(self._bursts.rate)
         if action is None:
-            return self._drawn(self._rate)
+            return self._drawn(self._rate if self._unchanged >= _UNCHANGED else 0)
         if self._spec.discrete:
             return self._noise if self._rng.random() < self._rate else action
         return action + (self._rate and np.maximum(self._rate, spread)) * self._noise

@@ -134,6 +134,15 @@ def test_random_actions_are_uniform_and_epsilon_is_a_frequency():
     np.testing.assert_allclose(counts / 8000, [0.1, 0.1, 0.7, 0.1], atol=0.02)
 
 
+def test_random_actions_grow_strong_only_while_the_reward_stays_the_same():
+    spec = ActionSpec(discrete=False, shape=(100,), low=(-1,) * 100, high=(1,) * 100)
+    explore, strong = Exploration(spec, 0, Noise(2.0)), []
+    for reward in [*range(20), *[-1.0] * 20, *[0.0] * 5]:
+        strong.append(np.abs(explore(None)).max() > 1)
+        explore.paid(reward)
+    assert np.flatnonzero(strong).tolist() == [35, 36, 37, 38, 39, 40]
+
+
 def test_bursts_take_over_half_of_the_time_where_nothing_pays():
     spec = ActionSpec(discrete=False, shape=(1,), low=(-1,), high=(1,))
 
