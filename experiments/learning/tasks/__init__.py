@@ -31,8 +31,8 @@ _FROM_PIXELS = (
     "hopper-stand",
     "walker-run",
 )
-# No design or setting was chosen on these, so keep them out of tuning.
-_HELD_OUT = "Hopper-v5", "HalfCheetah-v5"
+# No design or setting was chosen on any but the first, so keep the others out of tuning.
+_GYMNASIUM = "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5"
 # An env of one's own has no default action repeat, so these are the clean tasks' defaults.
 _WEBCAM_REPEATS = {"cartpole-swingup": 8, "cheetah-run": 4}
 
@@ -64,7 +64,7 @@ TASKS: dict[str, Task] = {
     "pusht-pixels": _pusht(camera=True),
     **{f"metaworld-{x}-demos": _arm(x) for x in ("pick-place", "door-open", "assembly")},
     **{f"{x}-state": Rewards(x, f"dm_control/{x}-v0", "state") for x in _FROM_STATE},
-    **{f"{x}-state": Rewards(x, x, "state") for x in _HELD_OUT},
+    **{f"{x}-state": Rewards(x, x, "state") for x in _GYMNASIUM},
     **{
         f"metaworld-{x}-state": Rewards(
             x, f"{arm.__name__}:Arm", "state", kwargs={"task": x}, action_repeat=2, episodes=50
