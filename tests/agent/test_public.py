@@ -150,10 +150,11 @@ def test_the_planner_keeps_to_the_policy_where_the_model_sees_no_difference(onli
     _, settings, spec, agent, _ = load_trained(online_run)
     planner = settings.planner.model_copy(update={"elites": 1})
     settings, found = settings.model_copy(update={"planner": planner}), []
-    for slope in (0, 100):
+    for slope in (0, 100, -100):
         policy = Controller(agent.networks, settings, spec)
         policy._score = lambda _, actions, __, slope=slope: slope * actions[:, :, 0, 0]
         state = policy.initial_state(1) | {"time": tf.zeros(1, tf.int32)}
         found.append(policy.proposals(state["belief"], state, policy.noise(0))[0].numpy().ravel())
-    (planned, own), (pulled, _) = found
-    assert planned == pytest.approx(own, abs=1e-6) and pulled > own + 0.05
+    (planned, own), (up, _), (down, _) = found
+    assert planned == pytest.approx(own, abs=1e-6)
+    assert up >= min(1, own + 0.05) and down <= max(-1, own - 0.05)  # Actions end at -1 and 1.
