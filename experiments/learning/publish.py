@@ -18,7 +18,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
 _SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
 _NO_PLANNING = ("planner.method=policy",)
-_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=10")
+_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=7")
 _USES = {
     "Nothing": (*_NO_IMAGINING, "model.deter_size=1"),
     "Features": _NO_IMAGINING,
