@@ -14,8 +14,9 @@ from planetrun.specs import Spec
 
 Tensors = Mapping[str, tf.Tensor]
 
-# No critic speaks for what lies past the horizon, so the search is at least this wide.
-_LEAST_SEARCH = {"horizon": 6, "iterations": 3, "candidates": 128, "elites": 12}
+# No policy proposes plans, so the search is at least this wide. It is no longer than usual: the
+# distance knows the way round a wall, and a long plan finds where the model leaks through it.
+_LEAST_SEARCH = {"iterations": 3, "candidates": 128, "elites": 12}
 # A part of a picture counts only if plans move it by this share of what they move most, as a
 # variance, and in full from twice that. The rest is light and things that pass.
 _LEAST_REACH = 0.03
