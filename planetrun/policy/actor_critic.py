@@ -25,7 +25,7 @@ class Choice(NamedTuple):
     # What to give Q for its expected value: the sample, or all probabilities if discrete.
     expected: tf.Tensor
     entropy: tf.Tensor  # `[N]`, exact if discrete and otherwise estimated from the sample.
-    spread: tf.Tensor | float = 0.0  # `[N, A]`, about the standard deviation of continuous samples.
+    spread: tf.Tensor  # `[N, A]`, about the standard deviation of samples.
 
 
 def tanh_gaussian(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> Choice:
@@ -51,7 +51,8 @@ def categorical(logits: tf.Tensor, classes: list[int], noise: tf.Tensor) -> Choi
     log_p = tf.concat([tf.nn.log_softmax(p) for p in tf.split(logits, classes, -1)], -1)
     action = one_hot_argmax(log_p - tf.math.log(-tf.math.log(uniform(noise))), classes)
     p = tf.exp(log_p)
-    return Choice(action, one_hot_argmax(log_p, classes), p, -tf.reduce_sum(p * log_p, -1))
+    entropy, spread = -tf.reduce_sum(p * log_p, -1), tf.sqrt(p * (1 - p))
+    return Choice(action, one_hot_argmax(log_p, classes), p, entropy, spread)
 
 
 def choice(spec: ActionSpec, outputs: tf.Tensor, noise: tf.Tensor) -> Choice:

@@ -191,8 +191,6 @@ class Controller:
         """
         proposals = self._propose(state, tf.pad(noise.proposals, [[0, 0], [1, 0], [0, 0]]))
         spread = (self._spread(state) + _LEAST_SPREAD)[:, None] * search.reach
-        if self._spec.action.discrete:  # Another choice then costs a nat.
-            spread = tf.ones_like(spread)
         price = tf.exp(self._networks.actor.log_temperature)
 
         def penalised(actions: tf.Tensor) -> tf.Tensor:
@@ -202,8 +200,7 @@ class Controller:
         return Search(penalised, proposals[:, 0], proposals, spread)
 
     def _spread(self, state: tf.Tensor) -> tf.Tensor:
-        choice = self._choice(state)
-        return choice.spread + tf.zeros_like(choice.mode)
+        return self._choice(state).spread
 
     def _choice(self, state: tf.Tensor) -> Choice:
         return self._networks.actor(state, tf.zeros([self._spec.action.size]))

@@ -26,7 +26,7 @@ class Actor(tf.Module):
 
     def __call__(self, state, noise):
         action = noise + self.bias
-        return Choice(action, 0 * noise, action, tf.fill([len(noise)], 2.0))
+        return Choice(action, 0 * noise, action, tf.fill([len(noise)], 2.0), 0 * noise)
 
 
 class Q(tf.Module):
