@@ -22,6 +22,11 @@ def png(pixels):
     return file.getvalue()
 
 
+def flipped(data, place):
+    """Protobuf orders a record's keys anew in each process, so any fixed byte may be there."""
+    return data[:place] + bytes([data[place] ^ 255]) + data[place + 1 :]
+
+
 def padded(steps, rows):
     return {
         k: padded(x, rows) if isinstance(x, dict) else np.concatenate([x, np.zeros_like(x[:rows])])
@@ -101,7 +106,7 @@ def test_cameras_and_each_way_to_store_numbers(tmp_path):
     [
         (lambda data, _: data[:-9], [0, 1], "to its end"),
         (lambda data, size: data[: 2 * size], [0, 1], "cut off after 2 of its 3 episodes"),
-        (lambda data, n: data[: n + 99] + b"?" + data[n + 100 :], [0, 2], "damaged"),
+        (lambda data, n: flipped(data, n + 99), [0, 2], "damaged"),
         (lambda data, n: bytes(n + 99) + data[n + 99 :], [2], "from byte 0 to"),
     ],
 )
