@@ -87,7 +87,7 @@ def returns(suffix: str, *names: str) -> Rows:
             ours = by_seed([run["success_rate"] for run in runs], "{:.0%}") + " success"
         theirs = (f"{scores[name]:.0f}" for scores in others.values())
         rows.append([f"`{name}-{suffix}`", runs[0]["action_repeat"], ours, minutes(runs), *theirs])
-    if others and len(names) > 1:
+    if others and len(names) > 2:
         ours = np.mean([mean(agents["planetrun", 0]) for agents in tasks.values()])
         theirs = (f"{np.mean([scores[x] for x in names]):.0f}" for scores in others.values())
         rows.append(["Mean", "", f"**{ours:.0f}**", "", *theirs])
