@@ -3,7 +3,7 @@
 Images are held as `[H / b, W / b, N, b * b * C]`: blocks of b x b pixels, with the batch inside.
 Between such blocks a strided convolution has stride 1 and two or three taps. That is a product of
 polynomials, which Toom-Cook evaluates at a few points, multiplies there, and interpolates (Lavin
-and Gray 2016). Each of these steps is one large matrix product.
+and Gray 2016). Each of these steps is a matrix product.
 """
 
 import math
@@ -48,15 +48,31 @@ def conv(x: tf.Tensor, kernel: tf.Tensor, block: int = 1) -> tf.Tensor:
     """`tf.nn.conv2d` on square images, from blocks of `2 * block` to blocks of `block`."""
     taps = _taps(kernel, block)
     small, weights, large = _toom_cook(x.shape[0] - taps.shape[0] + 1, taps.shape[0])
-    return _along_both(small.T, tf.matmul(_along_both(large.T, x), _along_both(weights, taps)))
+    return _at_points(x, large.T, _along_both(weights, taps), small.T)
 
 
 def conv_transpose(x: tf.Tensor, kernel: tf.Tensor, block: int = 1) -> tf.Tensor:
     """`tf.nn.conv2d_transpose` on square images, from blocks of `block` to `2 * block`."""
     taps = _taps(kernel, block)
     small, weights, large = _toom_cook(x.shape[0], taps.shape[0])
-    product = tf.matmul(_along_both(small, x), _along_both(weights, taps), transpose_b=True)
-    return _along_both(large, product)
+    return _at_points(x, small, _along_both(weights, taps), large, transpose=True)
+
+
+def _at_points(
+    x: tf.Tensor, to: np.ndarray, weights: tf.Tensor, back: np.ndarray, transpose: bool = False
+) -> tf.Tensor:
+    """Takes `[S, S, N, C]` to the points, multiplies by the weights there, and takes it back.
+
+    It goes a row of points at a time, since a row fits the CPU's cache and all of them do not.
+    """
+    side, points = back.shape
+    done = []
+    rows = tf.reshape(_along_first(to, x), [points, x.shape[1], -1])
+    for row, kernels in zip(tf.unstack(rows), tf.unstack(weights), strict=True):
+        values = tf.reshape(tf.matmul(to, row), [points, -1, x.shape[3]])
+        product = tf.matmul(values, kernels, transpose_b=transpose)
+        done.append(_along_first(back, product))
+    return tf.reshape(_along_first(back, tf.stack(done)), [side, side, -1, product.shape[2]])
 
 
 def _taps(kernel: tf.Tensor, block: int) -> tf.Tensor:
@@ -96,6 +112,10 @@ def _evaluate(terms: int, count: int) -> np.ndarray:
 def _along_both(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
     """Applies a matrix to each of the first two axes of `[S, S, M, N]`."""
     outputs, inputs = matrix.shape
-    rows = tf.matmul(matrix, tf.reshape(x, [inputs, -1]))
-    both = tf.matmul(matrix, tf.reshape(rows, [outputs, inputs, -1]))
+    both = tf.matmul(matrix, tf.reshape(_along_first(matrix, x), [outputs, inputs, -1]))
     return tf.reshape(both, [outputs, outputs, -1, x.shape[3]])
+
+
+def _along_first(matrix: np.ndarray, x: tf.Tensor) -> tf.Tensor:
+    """Applies a matrix to the first axis, and flattens the others."""
+    return tf.matmul(matrix, tf.reshape(x, [matrix.shape[1], -1]))
