@@ -18,11 +18,16 @@ PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
 _SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
 _NO_PLANNING = ("planner.method=policy",)
-_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=7")
+_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=10")
 _USES = {
     "Nothing": (*_NO_IMAGINING, "model.deter_size=1"),
     "Features": _NO_IMAGINING,
     "Features and imagined data": _NO_PLANNING,
+    "Those, with more updates": (
+        *_NO_PLANNING,
+        "train.update_ratio=0.13",
+        "train.decay_steps=14000",
+    ),
     "Those and planning: the default": (),
 }
 
@@ -50,9 +55,13 @@ def by_seed(scores: Sequence[float], form: str) -> str:
     return form.format(np.mean(scores)) + each
 
 
+def star(run: dict[str, Any]) -> str:
+    return "\\*" * (_SLOWER_CPU in run["cpu"])
+
+
 def minutes(runs: Runs) -> str:
     slowest = max(runs, key=lambda run: run["core_minutes"])
-    return f"{slowest['core_minutes']:.1f}" + "\\*" * (_SLOWER_CPU in slowest["cpu"])
+    return f"{slowest['core_minutes']:.1f}" + star(slowest)
 
 
 def successes(*tasks: str) -> Rows:
@@ -94,14 +103,15 @@ def returns(suffix: str, *names: str) -> Rows:
     return rows
 
 
-def ablation(steps: str, *names: str) -> Rows:
-    """Of the bench's state tasks, as the world model is put to more uses."""
+def ablation(*names: str) -> Rows:
+    """Of the bench's state tasks with seed 0, as the world model is put to more uses."""
     rows: Rows = [["The world model serves as", *names, "Mean", "Core-minutes"]]
     for use, settings in _USES.items():
-        runs = [bench_runs(f"{name}-state", settings)["planetrun", int(steps)] for name in names]
-        scores = [by_seed([run["score"] for run in each], "{:.0f}") for each in runs]
-        cost = np.mean([mean(each, "core_minutes") for each in runs])
-        rows.append([use, *scores, f"{np.mean(list(map(mean, runs))):.0f}", f"{cost:.1f}"])
+        tasks = (bench_runs(f"{name}-state", settings)["planetrun", 0] for name in names)
+        runs = [run for seeds in tasks for run in seeds if run["seed"] == 0]
+        scores = (f"{run['score']:.0f}" for run in runs)
+        cost = f"{mean(runs, 'core_minutes'):.1f}" + star(runs[0])
+        rows.append([use, *scores, f"{mean(runs):.0f}", cost])
     return rows
 
 
