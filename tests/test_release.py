@@ -97,11 +97,11 @@ class AsReleased(Sampler):
     """Draws the noise that the releases did, of which some went unused."""
 
     def batch(self, step, share=slice(None)):
-        ours, critic = self._noise, self._settings.critic
-        length, size = ours["frames"][0], self._spec.action.size
-        self._noise = {
-            "latent": (1 + critic.imagined_updates, *ours["latent"]),
-            "action": (critic.updates + 2 * critic.imagined_updates, length, size),
+        ours, size = self._noise, self._spec.action.size
+        length = ours["frames"][0]
+        self._noise = {  # For two updates of a critic on stored steps, and one on imagined ones.
+            "latent": (2, *ours["latent"]),
+            "action": (4, length, size),
             "frames": (length,),
         }
         batch, self._noise = super().batch(step, share), ours
@@ -289,7 +289,8 @@ def test_every_changed_default_and_new_setting_has_a_migration(release):
         migrated = flatten(saved.model_dump(mode="json"))
         # These shaped only the training of replaced networks.
         losses = (f"loss.{x}" for x in ("imitation", "clutter_limit", "value", "actions"))
-        for name in (*losses, "critic.pessimism"):
+        critic = (f"critic.{x}" for x in ("pessimism", "imagined_updates", "imagined_steps"))
+        for name in (*losses, *critic):
             defaults.pop(name, None)
         assert {name: migrated[name] for name in defaults} == defaults
         added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}

@@ -17,28 +17,29 @@ RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
 _SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
-_NO_PLANNING = ("planner.method=policy",)
-_NO_IMAGINING = (*_NO_PLANNING, "critic.imagined_updates=0", "critic.updates=10")
+# The ablation's runs have these settings, beside defaults that included imagined data.
+_NO_PLANNING, _NO_FEATURES = "planner.method=policy", "model.deter_size=1"
+_NO_IMAGINING = "critic.imagined_updates=0", "critic.updates=10"
+_MORE_UPDATES = "train.update_ratio=0.13", "train.decay_steps=14000"
 _USES = {
-    "Nothing": (*_NO_IMAGINING, "model.deter_size=1"),
-    "Features": _NO_IMAGINING,
-    "Features and imagined data": _NO_PLANNING,
-    "Those, with more updates": (
-        *_NO_PLANNING,
-        "train.update_ratio=0.13",
-        "train.decay_steps=14000",
-    ),
-    "Those and planning: the default": (),
+    "Nothing": (_NO_PLANNING, _NO_FEATURES, *_NO_IMAGINING),
+    "Features": (_NO_PLANNING, *_NO_IMAGINING),
+    "Features and imagined data": (_NO_PLANNING,),
+    "Those, with more updates": (_NO_PLANNING, *_MORE_UPDATES),
+    "Features, imagined data and planning": (),
+    "Features and planning: the default": _NO_IMAGINING,
 }
 
 Runs = list[dict[str, Any]]
 Rows = list[Sequence[object]]
 
 
-def bench_runs(task: str, settings: Sequence[str] = ()) -> dict[tuple[str, int], Runs]:
+def bench_runs(
+    task: str, settings: Sequence[str] = (), folder: str = "bench"
+) -> dict[tuple[str, int], Runs]:
     """By agent and `--steps`, which is 0 for the default. planetrun comes first."""
     found = collections.defaultdict(list)
-    for path in sorted((RESULTS / "bench").glob(f"{task}_*.json")):
+    for path in sorted((RESULTS / folder).glob(f"{task}_*.json")):
         run = json.loads(path.read_text("utf-8"))
         if run["task"] == task and set(run["settings"]) == set(settings):
             found[run["agent"], run["steps"] or 0].append(run)
@@ -107,8 +108,7 @@ def ablation(*names: str) -> Rows:
     """Of the bench's state tasks with seed 0, as the world model is put to more uses."""
     rows: Rows = [["The world model serves as", *names, "Mean", "Core-minutes"]]
     for use, settings in _USES.items():
-        tasks = (bench_runs(f"{name}-state", settings)["planetrun", 0] for name in names)
-        runs = [run for seeds in tasks for run in seeds if run["seed"] == 0]
+        runs = [bench_runs(f"{x}-state", settings, "ablation")["planetrun", 0][0] for x in names]
         scores = (f"{run['score']:.0f}" for run in runs)
         cost = f"{mean(runs, 'core_minutes'):.1f}" + star(runs[0])
         rows.append([use, *scores, f"{mean(runs):.0f}", cost])
