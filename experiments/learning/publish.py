@@ -26,6 +26,7 @@ _USES = {
     "Features": (_NO_PLANNING, *_NO_IMAGINING),
     "Features and imagined data": (_NO_PLANNING,),
     "Those, with more updates": (_NO_PLANNING, *_MORE_UPDATES),
+    "Planning": (_NO_FEATURES, *_NO_IMAGINING),
     "Features, imagined data and planning": (),
     "Features and planning: the default": _NO_IMAGINING,
 }
