@@ -53,16 +53,19 @@ class Collect:
 class Import:
     """Every tenth kill, it is left to finish, and must equal an import that was never killed."""
 
-    start_up, _EPISODES, _ROWS = 1.0, 4000, 10
+    _EPISODES, _ROWS = 2000, 10
 
     def __init__(self, out: Path) -> None:
-        self._store, self._known, self._kills = out / "store", {}, 0
+        self._store, self._known, self._kills, self._midway = out / "store", {}, 0, 0
         action = np.random.default_rng(0).uniform(-1, 1, (self._EPISODES * self._ROWS, 3))
         state = action.cumsum(0)
         ends = np.arange(1, len(state) + 1) % self._ROWS == 0
         np.savez(out / "log", observations=state, actions=action, timeouts=ends)
         command = "import", str(out / "log.npz"), "--alignment=before"
+        began = time.monotonic()
         run(*command, "--out", out / "whole")
+        # Episodes are written out of sight for most of that time, and then moved in very quickly.
+        self.start_up = time.monotonic() - began
         self.arguments, self._whole = (*command, f"--out={self._store}"), self._read(out / "whole")
 
     @staticmethod
@@ -77,8 +80,10 @@ class Import:
         return len(list(self._store.glob("*.npz")))
 
     def check(self) -> None:
+        before = len(self._known)
         unchanged(self._store, "*.npz", self._known)
         self._kills += 1
+        self._midway += before < len(self._known) < self._EPISODES
         if self._kills % 10 == 0 or len(self._known) == self._EPISODES:
             self.finish()
 
@@ -88,7 +93,10 @@ class Import:
         require(self._read(self._store) == self._whole, "the import differs from an unkilled one")
         shutil.rmtree(self._store)
         self._known.clear()
-        return f"{len(self._whole)} episodes as in an unkilled import"
+        return (
+            f"{len(self._whole)} episodes as in an unkilled import, "
+            f"with {self._midway} kills while they were moved into the store"
+        )
 
 
 class Train:
@@ -228,11 +236,11 @@ def kill(victim: Victim, log: Path, rng: random.Random) -> bool:
         process = subprocess.Popen([*PLANETRUN, *victim.arguments], stdout=output, stderr=output)
     try:
         before, deadline = victim.progress(), time.monotonic() + 300
-        early = rng.random() < 0.25
+        early, writing = rng.random() < 0.25, 0.01 if isinstance(victim, Import) else 1.0
         while not early and victim.progress() == before and process.poll() is None:
             require(time.monotonic() < deadline, f"{victim.arguments[0]} made no progress")
-            time.sleep(0.02)
-        time.sleep(rng.uniform(0, victim.start_up) if early else rng.random() ** 2)
+            time.sleep(min(writing / 4, 0.02))
+        time.sleep(rng.uniform(0, victim.start_up) if early else writing * rng.random() ** 2)
         ended = process.poll()
     finally:
         process.kill()
