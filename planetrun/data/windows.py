@@ -64,6 +64,8 @@ class Sampler:
         self._noise, self._goal_reward = noise, goal_reward
         train = settings.train
         self.size, self._length = train.batch_size, train.burn_in + train.sequence_length
+        # So many more draws start a window at the reset, or else the first rows would be rare.
+        self._lead = train.burn_in + train.sequence_length // 2
         self.cache = Cache(
             catalog, spec, settings.data.cache_mb, self.size * self._length, settings.seed
         )
@@ -143,10 +145,9 @@ class Sampler:
             if None not in episodes:
                 break
             self.use([name for name in self.cache.names if name in self._catalog.episodes])
-        # The anchor may be anywhere in its window, so the ends of an episode get their share too.
         rows = self.cache.rows[indices]
-        starts = anchors - rng.integers(self._length, size=self.size)
-        starts = np.clip(starts, 0, np.maximum(rows - self._length, 0))
+        along = (anchors + rng.random(self.size)) / rows
+        starts = np.maximum((along * self._places(rows)).astype(int) - self._lead, 0)
         goals = rng.integers(starts + 1, rows)
         relabel = rng.random(self.size) < self._settings.data.hindsight
         batch = self.blank(len(episodes))
@@ -154,7 +155,7 @@ class Sampler:
             assert episode is not None
             self._fill(batch, i, episode, starts[share][i])
             if self._goal_reward and relabel[share][i]:
-                count = min(self._length, rows[share][i])
+                count = min(self._length, (rows - starts)[share][i])
                 self._relabel(batch, i, count, episode["achieved_goal"][goals[share][i]])
         batch["weight"][:] = weights[share]
         names = [self.cache.names[index] for index in indices]
@@ -179,6 +180,14 @@ class Sampler:
                 clip.fill(batch["clips"], i, episodes[i] or {}, draws)
         return batch
 
+    def _places(self, rows: np.ndarray) -> np.ndarray:
+        """How many draws of a window there are in episodes of so many rows.
+
+        A window may run past the end, for as long as it has a step to learn from. If an ending were
+        always a window's last row, the GRU would learn to count to it, and foresee none in use.
+        """
+        return self._lead + np.maximum(rows - self._settings.train.burn_in - 1, 1)
+
     def _draw(self, rng: np.random.Generator, step: int) -> tuple[np.ndarray, ...]:
         """Draws an episode, a row of it and an importance weight for each window."""
         cache, data = self.cache, self._settings.data
@@ -186,7 +195,7 @@ class Sampler:
             raise NoEpisodes("No usable episode is left. planetrun inspect says why.")
         resident = cache.resident(step)
         if not data.priority_exponent:
-            indices = self._pick(rng, resident, cache.rows)
+            indices = self._pick(rng, resident, self._places(cache.rows))
             return indices, rng.integers(cache.rows[indices]), np.ones(self.size)
         if self._totals is None:
             self._totals = np.array([self._mass(name).sum() for name in cache.names])

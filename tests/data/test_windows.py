@@ -89,7 +89,8 @@ def test_windows_are_masked_runs_of_one_episode_and_reach_every_row(tmp_path, se
             strict=True,
         ):
             number, start = divmod(int(state[0]), 1000)
-            count = min(length + burn_in, lengths[number] + 1)
+            count = min(length + burn_in, lengths[number] + 1 - start)
+            assert mask.sum() >= 2
             assert state[:count].tolist() == [state[0] + t for t in range(count)]
             assert not state[count:].any() and not mask[count:].any()
             assert mask[:count].tolist() == [t >= min(burn_in, start) for t in range(count)]
@@ -100,8 +101,18 @@ def test_windows_are_masked_runs_of_one_episode_and_reach_every_row(tmp_path, se
 
 
 def test_the_last_row_is_drawn_as_often_as_a_middle_one(tmp_path):
-    counts = np.bincount(rows_drawn(sampler(tmp_path, [30]), range(800)))
-    assert counts[-1] == pytest.approx(counts[15], rel=0.4) and counts[-1] > 0.6 * counts[15]
+    source = sampler(tmp_path, [40], train__sequence_length=10, train__burn_in=2)
+    counts = np.bincount(rows_drawn(source, range(800)))
+    assert counts[-1] == pytest.approx(counts[20], rel=0.2) and counts[0] > 0.7 * counts[20]
+
+
+@pytest.mark.parametrize("steps", [13, 40])
+def test_a_place_in_a_window_says_nothing_of_an_ending(tmp_path, steps):
+    save(tmp_path, "0", counting_episode(steps) | {"is_terminal": np.arange(steps + 1) == steps})
+    source = sampler(tmp_path, train__sequence_length=10, train__burn_in=2, train__batch_size=100)
+    endings = sum(source.batch(step)["terminal"].sum(0) for step in range(100))
+    assert not endings[:3].any()
+    np.testing.assert_allclose(endings[3:], endings[3:].mean(), rtol=0.2)
 
 
 def test_workers_get_different_parts_of_one_batch(tmp_path):
@@ -171,7 +182,7 @@ def test_priorities_pick_the_stretch_of_an_episode(tmp_path):
     source = sampler(tmp_path, [39], data__priority_exponent=1)
     source.record([(0, block) for block in range(10)], np.eye(10)[6])
     source.commit()
-    assert set(rows_drawn(source, range(30))) == set(range(21, 31))
+    assert set(rows_drawn(source, range(30))) == set(range(22, 30))
 
 
 def test_hindsight_goals_come_from_later_in_the_same_episode(tmp_path):

@@ -79,7 +79,8 @@ class Probes:
 
         `reward` is among the keys, and is read from all of the observations.
         """
-        shown = tf.nest.map_structure(lambda x: x[:_WINDOWS_SHOWN], batch)
+        longest = np.argsort(-batch["mask"].sum(1), kind="stable")[:_WINDOWS_SHOWN]
+        shown = tf.nest.map_structure(lambda x: x[longest], batch)
         lengths = [np.flatnonzero(mask)[-1] + 1 for mask in shown["mask"]]
         seen = max(1, shown["mask"].shape[1] // 3)
         states = self.predictor.observe(shown["observation"], shown["action"])
