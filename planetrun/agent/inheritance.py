@@ -99,7 +99,7 @@ def _convert_actions(
 
     takers = {("world.rssm.input.kernel", "world.rssm.input.bias"): slice(first, first + size)}
     takers["ensemble.kernels.0", "ensemble.biases.0"] = slice(-size, None)
-    for layer in ("q.net.first", "target_q.net.first"):
+    for layer in (f"{q}.nets.{number}.first" for q in ("q", "target_q") for number in range(2)):
         takers[f"{layer}.kernel", f"{layer}.bias"] = slice(-size, None)
     for names, rows in takers.items():
         if kept.keys() >= set(names):

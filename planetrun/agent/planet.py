@@ -175,8 +175,10 @@ class PlaNet:
         traced_once = tf.function(of_critic, autograph=False)
         drawn = recent.draw(rows, tf.transpose(batch["noise"]["transitions"], [1, 0, 2]))
         arrays = zip(*map(tf.unstack, tf.nest.flatten(drawn)), strict=True)
+        pessimism = batch["pessimism"][0]
         for i, noise in enumerate(tf.unstack(batch["noise"]["action"], axis=1)):
-            found, figures = traced_once(tf.nest.pack_sequence_as(drawn, next(arrays)), noise)
+            transitions = tf.nest.pack_sequence_as(drawn, next(arrays))
+            found, figures = traced_once(transitions, noise, pessimism)
             metrics |= {} if i else figures
             yield found
 

@@ -51,6 +51,7 @@ class EpisodeInfo(NamedTuple):
     # Follows the file's contents through renaming, moving and copying. Empty if it is no file.
     identity: str = ""
     task: str | None = None
+    terminal: bool = False
     success: bool | None = None  # Whether `log_success` is set on any row. None without it.
     rounded: Rounded | None = None  # Of a file in a wider type than float32.
     interventions: Sequence[int] = ()  # The steps, from 0, whose action a person chose.
@@ -189,6 +190,7 @@ def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeIn
     rows = len(episode["action"])
     action, reward = episode["action"][1:].reshape(rows - 1, -1), episode.get("reward")
     summed = {key for key, column in columns.items() if not is_image(column)} - {"reward"}
+    terminal = bool(np.any(episode.get("is_terminal")))
     info = EpisodeInfo(
         path,
         rows,
@@ -199,10 +201,10 @@ def _info(path: Path, columns: dict[str, Header], episode: Episode) -> EpisodeIn
         action.min(axis=0),
         action.max(axis=0),
         {key: _summary(episode[key][key == "action" :]) for key in summed},
-        *(() if reward is None else _telling(reward[1:], bool(np.any(episode.get("is_terminal"))))),
+        *(() if reward is None else _telling(reward[1:], terminal)),
     )
     task = text(episode["meta_task"]) if "meta_task" in episode else None
-    return info._replace(task=task)
+    return info._replace(task=task, terminal=terminal)
 
 
 def _summary(values: np.ndarray) -> np.ndarray:

@@ -87,6 +87,7 @@ class Replay:
         self._scale_rewards()
         self.bonus, self.idle_reward = rewards.exploration(list(episodes.values()), settings)
         self._sampler.bonus = self.bonus
+        self._sampler.pessimism = rewards.pessimism(list(episodes.values()))
         summaries = [self._catalog.summary(name) for name in episodes]
         self.ranges = {key: np.stack([x[key] for x in summaries]) for key in self._vectors}
         self._sampler.demos = copying.demos(self._catalog, settings)

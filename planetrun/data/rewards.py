@@ -1,4 +1,4 @@
-"""What the stored rewards decide: their scale, despite a few freaks, and how much to explore."""
+"""What the stored rewards and endings decide: the rewards' scale, and how much to explore."""
 
 from collections.abc import Sequence
 
@@ -49,6 +49,15 @@ def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float
     # A reward for staying alive never changes, and then nothing is amiss.
     least = None if None in idle else min((x for x in idle if x is not None), default=None)
     return explore.bonus * max(0, 1 - telling / enough), least
+
+
+def pessimism(infos: Sequence[EpisodeInfo]) -> float:
+    """The share of episodes that terminate, by which Q's targets lean to the lower of two values.
+
+    Where an overrated move ends the episode, Q goes on expecting to recover, and its error grows.
+    Elsewhere the policy tries the move and learns better, so optimism is how it explores.
+    """
+    return sum(info.terminal for info in infos) / max(1, len(infos))
 
 
 def earned_rows(infos: Sequence[EpisodeInfo]) -> float:

@@ -12,7 +12,7 @@ from planetrun.model.layers import Maker, Residual, one_hot_argmax
 
 _LOG_STD_RANGE = (-5.0, 2.0)
 _FIRST_LOG_TEMPERATURE = -4.0
-_ACTOR_BLOCKS, _Q_BLOCKS = 1, 2
+_ACTOR_BLOCKS, _Q_BLOCKS = 1, 1
 # In rewards. Values reach 50 or 100, and the last layer would be slow to grow that far.
 _VALUE_UNIT = 10.0
 
@@ -87,8 +87,8 @@ class Policy(tf.Module):
 class Q(tf.Module):
     """An action's value, and a prediction of what it does, which only serves to train the features.
 
-    A discrete action's value is linear in its one-hot vector, so probabilities in its place give
-    the exact expectation.
+    There are two networks. A discrete action's value is linear in its one-hot vector, so
+    probabilities in its place give each one's exact expectation.
     """
 
     def __init__(
@@ -97,17 +97,21 @@ class Q(tf.Module):
         super().__init__()
         self._discrete, self._gains = spec.discrete, gains
         inputs, self._values = (0, 1 + spec.size) if spec.discrete else (spec.size, 1)
-        outputs = self._values + effects
-        self.net = Residual(maker, len(gains) + inputs, width, _Q_BLOCKS, outputs, name)
+        sizes = len(gains) + inputs, width, _Q_BLOCKS, self._values + effects
+        self.nets = [Residual(maker, *sizes, f"{name}{number}") for number in range(2)]
 
-    def __call__(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return self.with_effects(state, action)[0]
+    def __call__(
+        self, state: tf.Tensor, action: tf.Tensor, pessimism: tf.Tensor | float = 0.0
+    ) -> tf.Tensor:
+        """`[N]`, from the two networks' mean at a `pessimism` of 0 to the lower one at 1."""
+        one, other = tf.unstack(self.with_effects(state, action)[0])
+        return (one + other - pessimism * tf.abs(one - other)) / 2
 
     def with_effects(self, state: tf.Tensor, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """`[N]` and `[N, effects]`."""
+        """Of each network: `[2, N]` and `[2, N, effects]`."""
         x = state * self._gains
-        x = self.net(x if self._discrete else tf.concat([x, action], -1))
-        values, effects = tf.split(x, [self._values, -1], -1)
+        x = x if self._discrete else tf.concat([x, action], -1)
+        values, effects = tf.split(tf.stack([net(x) for net in self.nets]), [self._values, -1], -1)
         if self._discrete:
             values *= tf.pad(action, [[0, 0], [1, 0]], constant_values=1.0)
         return _VALUE_UNIT * tf.reduce_sum(values, -1), effects

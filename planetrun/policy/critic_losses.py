@@ -47,7 +47,12 @@ def rows_of(
 
 
 def gradients(
-    networks: Networks, settings: Settings, replicas: int, drawn: Transitions, noise: tf.Tensor
+    networks: Networks,
+    settings: Settings,
+    replicas: int,
+    drawn: Transitions,
+    noise: tf.Tensor,
+    pessimism: tf.Tensor,
 ) -> tuple[dict[str, list[tf.Tensor]], Metrics]:
     """For Q and the policy, from `[N]` transitions and `[N, A]` noise.
 
@@ -59,7 +64,7 @@ def gradients(
     # The last row of a window has no logged action to stay near.
     acting = weight * tf.sign(last.weight if networks.imitation else first.discount)
     choice = actor(last.state, noise)
-    value = climbed = networks.target_q(last.state, choice.expected)
+    value = climbed = networks.target_q(last.state, choice.expected, pessimism)
     if networks.imitation:
         penalty = cloning_penalty(networks.imitation, settings, choice.expected, last.action)
         climbed -= last.copied * penalty
@@ -71,16 +76,17 @@ def gradients(
     found = {"actor": backward.gradients(loss, actor.variables)}
 
     target = first.total + first.discount * value
-    estimate, effects = q.with_effects(first.state, first.action)
-    q_loss = tf.reduce_sum(weight * tf.math.squared_difference(estimate, target))
+    estimates, effects = q.with_effects(first.state, first.action)
+    each = weight / estimates.shape[0]
+    q_loss = tf.reduce_sum(each * tf.math.squared_difference(estimates, target))
     novel = tf.stop_gradient(networks.world.novel(following))
-    missed = tf.math.squared_difference(effects[:, 0], first.reward)
-    missed += tf.reduce_mean(tf.math.squared_difference(effects[:, 1:], novel), -1)
-    loss = q_loss + _EFFECTS_WEIGHT * tf.reduce_sum(weight * missed)
+    missed = tf.math.squared_difference(effects[..., 0], first.reward)
+    missed += tf.reduce_mean(tf.math.squared_difference(effects[..., 1:], novel), -1)
+    loss = q_loss + _EFFECTS_WEIGHT * tf.reduce_sum(each * missed)
     found["q"] = backward.gradients(loss, q.variables)
     return found, {
         "critic/q_loss": q_loss,
-        "critic/q": tf.reduce_sum(weight * estimate),
+        "critic/q": tf.reduce_sum(each * estimates),
         "critic/q_target": tf.reduce_sum(weight * target),
         "critic/actor_loss": actor_loss,
         "critic/entropy": entropy,

@@ -106,6 +106,14 @@ def test_the_bonus_fades_as_rewards_appear(tmp_path, first, others, terminal, se
     assert made.idle_reward == (None if settings or steady else min(*first, others))
 
 
+@pytest.mark.parametrize("ended", [0, 1, 4])
+def test_pessimism_is_the_share_of_episodes_that_terminate(tmp_path, ended):
+    for i in range(4):
+        ending = {"is_terminal": (np.arange(9) == 8) & (i < ended)}
+        save(tmp_path, f"{i}", counting_episode(8, 1000 * i) | ending)
+    assert replay(tmp_path).batch(0)["pessimism"] == pytest.approx([ended / 4] * 16)
+
+
 @pytest.mark.parametrize(("paid", "bonus"), [(15, 0.05), (30, 0), (500, 0)])
 def test_bursts_outlast_the_bonus_in_long_episodes(tmp_path, paid, bonus):
     rewards = np.float32(np.arange(1001) > 1000 - paid)

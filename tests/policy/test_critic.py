@@ -35,11 +35,12 @@ class Q(tf.Module):
     def __init__(self, factor):
         self.effect, self.factor = tf.Variable(0.0), tf.Variable(factor)
 
-    def __call__(self, state, action):
-        return self.factor * (state + action)[:, 0]
+    def __call__(self, state, action, pessimism=0.0):
+        return self.factor * (state + action)[:, 0] - pessimism
 
     def with_effects(self, state, action):
-        return self(state, action), self.effect * tf.constant([[1.0, 2]] * len(state))
+        effects = self.effect * tf.constant([[1.0, 2]] * len(state))
+        return self(state, action) + tf.constant([[-1.0], [1]]), tf.stack([effects, effects])
 
 
 def column(*values):
@@ -95,15 +96,16 @@ def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_a
 def test_q_learns_the_return_and_the_effects_and_the_policy_only_before_the_end():
     networks, drawn = toy_networks(), three_transitions()
     found, metrics = tf.function(
-        lambda: critic_losses.gradients(networks, SETTINGS, 1, drawn, column(1, 2, 3))
+        lambda: critic_losses.gradients(networks, SETTINGS, 1, drawn, column(1, 2, 3), 0.5)
     )()
-    estimate, target = np.array([1, 3, 5]), np.array([2.6 + 0.64 * 2 * (2 + 1), 4.4, 3])
+    estimate, target = np.array([1, 3, 5]), np.array([2.6 + 0.64 * (2 * (2 + 1) - 0.5), 4.4, 3])
+    assert metrics["critic/q_loss"].numpy() == pytest.approx(np.mean((estimate - target) ** 2) + 1)
     assert metrics["critic/q_target"].numpy() == pytest.approx(target.mean())
     # The rewards have a mean of 2, and what was novel has one of -2. Effects have a weight of 3.
     expected = [3 * 2 * (-2 + 2 * 2), np.mean(2 * (estimate - target) * estimate)]
     assert [x.numpy() for x in found["q"]] == pytest.approx(expected, 1e-5)
     # Only the first goes on. There the policy's entropy is worth 1, and is 3 above its target.
-    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(6 + 1) / 3)
+    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(5.5 + 1) / 3)
     assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 / 3, 3 / 3])
 
 
