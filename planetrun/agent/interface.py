@@ -73,6 +73,7 @@ class Statistics(NamedTuple):
 
     reward_scale: float  # The largest usual reward.
     logged_share: float  # Of the experience, how much was given and not collected by this run.
+    pessimism: float  # From 0 to 1, how far to trust the lower of two values.
     # Each vector's `[episodes, 4, D]`: the lowest, the highest, and the ends of the largest step.
     ranges: Mapping[str, np.ndarray]
     mean: Callable[[Sequence[float]], list[float]]  # Over the workers, which all call it together.

@@ -83,7 +83,7 @@ class PlaNet:
         rate = self._settings.train.learning_rate
         groups = {"model": Parameters(trainable(self._world), rate, whiten=True)}
         if networks.has_critic:
-            targets = networks.target_q.variables, rates.polyak
+            targets = networks.target_q.trainable_variables, rates.polyak
             groups["q"] = Parameters(trainable(networks.q), rates.learning_rate, *targets)
             groups["actor"] = Parameters(trainable(networks.actor), rates.learning_rate)
         for name in ("ensemble", "distance"):
@@ -122,6 +122,9 @@ class PlaNet:
         world, imitation, review = self._world, self._imitation, statistics.review
         world.reward_scale.assign(statistics.reward_scale)
         world.widen(statistics.ranges, statistics.mean)
+        if self.networks.has_critic:
+            for q in self.networks.q, self.networks.target_q:
+                q.pessimism.assign(statistics.pessimism)
         if imitation:
             imitation.share.assign(statistics.logged_share)
         if imitation and review:
@@ -175,10 +178,8 @@ class PlaNet:
         traced_once = tf.function(of_critic, autograph=False)
         drawn = recent.draw(rows, tf.transpose(batch["noise"]["transitions"], [1, 0, 2]))
         arrays = zip(*map(tf.unstack, tf.nest.flatten(drawn)), strict=True)
-        pessimism = batch["pessimism"][0]
         for i, noise in enumerate(tf.unstack(batch["noise"]["action"], axis=1)):
-            transitions = tf.nest.pack_sequence_as(drawn, next(arrays))
-            found, figures = traced_once(transitions, noise, pessimism)
+            found, figures = traced_once(tf.nest.pack_sequence_as(drawn, next(arrays)), noise)
             metrics |= {} if i else figures
             yield found
 

@@ -40,6 +40,7 @@ class Replay:
         bonus: The weight, in that unit, of the reward for exploring.
         idle_reward: An episode that gets no more than this for long needs bursts of random actions.
         caution: How much of the experience that shows what to do was logged, and not the run's own.
+        pessimism: As `rewards.pessimism` gives it.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class Replay:
         self._reward_limit, self._largest_reward = math.inf, 0.0
         self.validation: list[Batch] = []
         self.size = self.counted = self.env_steps = 0
-        self.reward_scale, self.bonus, self.caution = 1.0, 0.0, 1.0
+        self.reward_scale, self.bonus, self.caution, self.pessimism = 1.0, 0.0, 1.0, 0.0
         self.idle_reward: float | None = None
 
     def refresh(self) -> None:
@@ -87,7 +88,7 @@ class Replay:
         self._scale_rewards()
         self.bonus, self.idle_reward = rewards.exploration(list(episodes.values()), settings)
         self._sampler.bonus = self.bonus
-        self._sampler.pessimism = rewards.pessimism(list(episodes.values()))
+        self.pessimism = rewards.pessimism(list(episodes.values()))
         summaries = [self._catalog.summary(name) for name in episodes]
         self.ranges = {key: np.stack([x[key] for x in summaries]) for key in self._vectors}
         self._sampler.demos = copying.demos(self._catalog, settings)

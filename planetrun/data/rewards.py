@@ -52,7 +52,7 @@ def exploration(infos: Sequence[EpisodeInfo], settings: Settings) -> tuple[float
 
 
 def pessimism(infos: Sequence[EpisodeInfo]) -> float:
-    """The share of episodes that terminate, by which Q's targets lean to the lower of two values.
+    """The share of episodes that terminate, by which Q leans to the lower of its two values.
 
     Where an overrated move ends the episode, Q goes on expecting to recover, and its error grows.
     Elsewhere the policy tries the move and learns better, so optimism is how it explores.

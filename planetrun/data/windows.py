@@ -24,7 +24,6 @@ from planetrun.specs import Episode, Spec
 #   acted        [B, L], the mask less the reset, whose reward is a placeholder
 #   weight       [B], the importance weight
 #   bonus        [B], the weight of the reward for exploring, the same for all
-#   pessimism    [B], how far the targets lean to the lower of two Q values, the same for all
 #   copied       [B, L], 1 on rows whose next action is to be imitated
 #   examples     for the imitation policy, as `data.examples` lays them out, if the run has one
 #   clips        for the frame editor, as `planetrun.clip` lays them out, if the run has one
@@ -73,7 +72,7 @@ class Sampler:
         self.priorities = Priorities(self._length, settings.data.priority_exponent)
         self.losses = self.priorities.losses
         self.reward_limit = math.inf  # Rewards beyond it are compressed.
-        self.bonus = self.pessimism = 0.0
+        self.bonus = 0.0
         self.demos: Collection[str] = ()  # Names of the episodes that keep a share of each batch.
         count = settings.imitation.examples_for(cameras=bool(spec.keys("image")))
         self.examples = ExampleSampler(self.cache, spec, count)
@@ -131,7 +130,6 @@ class Sampler:
             **{key: np.zeros(shape, np.float32) for key in rows},
             "weight": np.ones(size, np.float32),
             "bonus": np.full(size, self.bonus, np.float32),
-            "pessimism": np.full(size, self.pessimism, np.float32),
             **({"examples": self.examples.blank(size)} if self._imitates else {}),
             **({"clips": clip.blank(self._spec, size)} if self._edits else {}),
             "source": np.zeros((size, 2), np.int32),

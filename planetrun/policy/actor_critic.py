@@ -89,6 +89,9 @@ class Q(tf.Module):
 
     There are two networks. A discrete action's value is linear in its one-hot vector, so
     probabilities in its place give each one's exact expectation.
+
+    Attributes:
+        pessimism: At 0 the value is the two networks' mean, and at 1 the lower of them.
     """
 
     def __init__(
@@ -99,13 +102,11 @@ class Q(tf.Module):
         inputs, self._values = (0, 1 + spec.size) if spec.discrete else (spec.size, 1)
         sizes = len(gains) + inputs, width, _Q_BLOCKS, self._values + effects
         self.nets = [Residual(maker, *sizes, f"{name}{number}") for number in range(2)]
+        self.pessimism = tf.Variable(0.0, trainable=False, name=f"{name}/pessimism")
 
-    def __call__(
-        self, state: tf.Tensor, action: tf.Tensor, pessimism: tf.Tensor | float = 0.0
-    ) -> tf.Tensor:
-        """`[N]`, from the two networks' mean at a `pessimism` of 0 to the lower one at 1."""
+    def __call__(self, state: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         one, other = tf.unstack(self.with_effects(state, action)[0])
-        return (one + other - pessimism * tf.abs(one - other)) / 2
+        return (one + other - self.pessimism * tf.abs(one - other)) / 2
 
     def with_effects(self, state: tf.Tensor, action: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Of each network: `[2, N]` and `[2, N, effects]`."""

@@ -47,12 +47,7 @@ def rows_of(
 
 
 def gradients(
-    networks: Networks,
-    settings: Settings,
-    replicas: int,
-    drawn: Transitions,
-    noise: tf.Tensor,
-    pessimism: tf.Tensor,
+    networks: Networks, settings: Settings, replicas: int, drawn: Transitions, noise: tf.Tensor
 ) -> tuple[dict[str, list[tf.Tensor]], Metrics]:
     """For Q and the policy, from `[N]` transitions and `[N, A]` noise.
 
@@ -64,7 +59,7 @@ def gradients(
     # The last row of a window has no logged action to stay near.
     acting = weight * tf.sign(last.weight if networks.imitation else first.discount)
     choice = actor(last.state, noise)
-    value = climbed = networks.target_q(last.state, choice.expected, pessimism)
+    value = climbed = networks.target_q(last.state, choice.expected)
     if networks.imitation:
         penalty = cloning_penalty(networks.imitation, settings, choice.expected, last.action)
         climbed -= last.copied * penalty
@@ -83,7 +78,7 @@ def gradients(
     missed = tf.math.squared_difference(effects[..., 0], first.reward)
     missed += tf.reduce_mean(tf.math.squared_difference(effects[..., 1:], novel), -1)
     loss = q_loss + _EFFECTS_WEIGHT * tf.reduce_sum(each * missed)
-    found["q"] = backward.gradients(loss, q.variables)
+    found["q"] = backward.gradients(loss, q.trainable_variables)
     return found, {
         "critic/q_loss": q_loss,
         "critic/q": tf.reduce_sum(each * estimates),

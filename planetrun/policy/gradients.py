@@ -80,16 +80,11 @@ def of_distance(
 
 
 def of_critic(
-    networks: Networks,
-    settings: Settings,
-    replicas: int,
-    drawn: Transitions,
-    noise: tf.Tensor,
-    pessimism: tf.Tensor,
+    networks: Networks, settings: Settings, replicas: int, drawn: Transitions, noise: tf.Tensor
 ) -> tuple[Gradients, objectives.Metrics]:
     """From `[B, DRAWS]` transitions and `[B, DRAWS, A]` noise."""
     drawn = tf.nest.map_structure(flat, drawn)
-    return critic_losses.gradients(networks, settings, replicas, drawn, flat(noise), pessimism)
+    return critic_losses.gradients(networks, settings, replicas, drawn, flat(noise))
 
 
 def _of(name: str, module: tf.Module, loss: tf.Tensor) -> Gradients:

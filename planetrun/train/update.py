@@ -90,7 +90,9 @@ class Learner:
         self, replay: Replay, counters: Counters, until: int, reward_scale: float
     ) -> Iterator[Update]:
         """Makes updates, and counts them, until the step is `until`."""
-        statistics = Statistics(reward_scale, replay.caution, replay.ranges, self._mean)
+        statistics = Statistics(
+            reward_scale, replay.caution, replay.pessimism, replay.ranges, self._mean
+        )
         self.agent.adapt(statistics)
         for review in [x for x in range(counters.step + 1, until + 1) if x in self.agent.reviews]:
             yield from self._train(replay, counters, review)

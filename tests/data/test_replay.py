@@ -111,7 +111,7 @@ def test_pessimism_is_the_share_of_episodes_that_terminate(tmp_path, ended):
     for i in range(4):
         ending = {"is_terminal": (np.arange(9) == 8) & (i < ended)}
         save(tmp_path, f"{i}", counting_episode(8, 1000 * i) | ending)
-    assert replay(tmp_path).batch(0)["pessimism"] == pytest.approx([ended / 4] * 16)
+    assert replay(tmp_path).pessimism == ended / 4
 
 
 @pytest.mark.parametrize(("paid", "bonus"), [(15, 0.05), (30, 0), (500, 0)])

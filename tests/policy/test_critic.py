@@ -4,7 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import counting_episode, save, train
 
+import planetrun
 from planetrun.config import resolve
 from planetrun.config.settings import TrainSettings
 from planetrun.model.ensemble import Ensemble
@@ -35,8 +37,8 @@ class Q(tf.Module):
     def __init__(self, factor):
         self.effect, self.factor = tf.Variable(0.0), tf.Variable(factor)
 
-    def __call__(self, state, action, pessimism=0.0):
-        return self.factor * (state + action)[:, 0] - pessimism
+    def __call__(self, state, action):
+        return self.factor * (state + action)[:, 0]
 
     def with_effects(self, state, action):
         effects = self.effect * tf.constant([[1.0, 2]] * len(state))
@@ -96,16 +98,16 @@ def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_a
 def test_q_learns_the_return_and_the_effects_and_the_policy_only_before_the_end():
     networks, drawn = toy_networks(), three_transitions()
     found, metrics = tf.function(
-        lambda: critic_losses.gradients(networks, SETTINGS, 1, drawn, column(1, 2, 3), 0.5)
+        lambda: critic_losses.gradients(networks, SETTINGS, 1, drawn, column(1, 2, 3))
     )()
-    estimate, target = np.array([1, 3, 5]), np.array([2.6 + 0.64 * (2 * (2 + 1) - 0.5), 4.4, 3])
+    estimate, target = np.array([1, 3, 5]), np.array([2.6 + 0.64 * 2 * (2 + 1), 4.4, 3])
     assert metrics["critic/q_loss"].numpy() == pytest.approx(np.mean((estimate - target) ** 2) + 1)
     assert metrics["critic/q_target"].numpy() == pytest.approx(target.mean())
     # The rewards have a mean of 2, and what was novel has one of -2. Effects have a weight of 3.
     expected = [3 * 2 * (-2 + 2 * 2), np.mean(2 * (estimate - target) * estimate)]
     assert [x.numpy() for x in found["q"]] == pytest.approx(expected, 1e-5)
     # Only the first goes on. There the policy's entropy is worth 1, and is 3 above its target.
-    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(5.5 + 1) / 3)
+    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(6 + 1) / 3)
     assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 / 3, 3 / 3])
 
 
@@ -142,3 +144,17 @@ def test_the_ensemble_agrees_only_where_it_has_data():
         learn()
     assert np.mean(members.disagreement(state, action)) == pytest.approx(1, rel=0.3)
     assert np.mean(members.disagreement(state, action + 1)) > 10
+
+
+@pytest.mark.parametrize(("terminal", "joined"), [(False, np.mean), (True, np.min)])
+def test_a_saved_q_is_the_lower_of_two_only_where_episodes_terminate(tmp_path, terminal, joined):
+    ending = {"is_terminal": (np.arange(9) == 8) & terminal}
+    save(tmp_path / "logs", "0", counting_episode(8) | ending)
+    train(tmp_path / "run", "--data", tmp_path / "logs", "--steps", 1)
+    networks = planetrun.load(tmp_path / "run")._agent.networks
+    rng = np.random.default_rng(0)
+    state, action = (rng.normal(size=(5, n)).astype("f") for n in (networks.world.features, 1))
+    for q in networks.q, networks.target_q:
+        values = q.with_effects(state, action)[0].numpy()
+        assert np.ptp(values, axis=0).min() > 1e-3
+        np.testing.assert_allclose(q(state, action), joined(values, axis=0), atol=1e-5)
