@@ -6,7 +6,7 @@ import shutil
 import filelock
 import pytest
 from buckets import cloud, clouds, new_machine  # noqa: F401
-from support import STEADY, TOY, cli, train
+from support import TOY, cli, train
 
 from planetrun import runtime
 from planetrun.envs import gl
@@ -89,7 +89,9 @@ def store(once):
 
 @pytest.fixture(scope="session")
 def offline_run(tmp_path_factory, once, store):
-    flags, settings = ("--data", store, "--steps", 200), ["train.summaries=all", STEADY]
+    # The episodes are short, so part of each batch is padding.
+    settings = ["train.summaries=all", "train.batch_size=20"]
+    flags = "--data", store, "--steps", 200
     made = once("offline", lambda path: train(path, *flags, set=settings))
     return shutil.copytree(made, tmp_path_factory.mktemp("offline") / "run")
 

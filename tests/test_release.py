@@ -94,7 +94,14 @@ def exported_action(directory, row):
 
 
 class AsReleased(Sampler):
-    """Draws the noise that the releases did, of which some went unused."""
+    """Draws the windows and the noise that the releases did, of which some went unused."""
+
+    def _places(self, rows):
+        return rows
+
+    def _starts(self, rng, anchors, rows):
+        starts = anchors - rng.integers(self._length, size=self.size)
+        return np.clip(starts, 0, np.maximum(rows - self._length, 0))
 
     def batch(self, step, share=slice(None)):
         ours, size = self._noise, self._spec.action.size

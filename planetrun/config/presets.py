@@ -17,7 +17,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         },
         "loss": {"decoded_frames": 12},
         "imitation": {"hidden_size": 512, "memory": 131_072},
-        "critic": {"hidden_size": 512, "states": 32_768, "learning_rate": 3e-4},
+        "critic": {"hidden_size": 448, "states": 32_768, "learning_rate": 3e-4},
         "planner": {
             "horizon": 5,
             "iterations": 4,

@@ -146,8 +146,7 @@ class Sampler:
                 break
             self.use([name for name in self.cache.names if name in self._catalog.episodes])
         rows = self.cache.rows[indices]
-        along = (anchors + rng.random(self.size)) / rows
-        starts = np.maximum((along * self._places(rows)).astype(int) - self._lead, 0)
+        starts = self._starts(rng, anchors, rows)
         goals = rng.integers(starts + 1, rows)
         relabel = rng.random(self.size) < self._settings.data.hindsight
         batch = self.blank(len(episodes))
@@ -187,6 +186,13 @@ class Sampler:
         always a window's last row, the GRU would learn to count to it, and foresee none in use.
         """
         return self._lead + np.maximum(rows - self._settings.train.burn_in - 1, 1)
+
+    def _starts(
+        self, rng: np.random.Generator, anchors: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """The first rows of windows that are as far along their episodes as `anchors` are."""
+        along = (anchors + rng.random(self.size)) / rows
+        return np.maximum((along * self._places(rows)).astype(int) - self._lead, 0)
 
     def _draw(self, rng: np.random.Generator, step: int) -> tuple[np.ndarray, ...]:
         """Draws an episode, a row of it and an importance weight for each window."""

@@ -62,7 +62,9 @@ def test_the_model_sees_all_and_the_policy_only_successes_and_corrections(logs):
     assert {x // 100 for x in seen(batches, lambda batch: batch)} == {0, 1, 2, 3, 4}
     for batch in batches:
         rows = batch["observation"]["state"][:, :-1, 0]
-        np.testing.assert_array_equal(batch["copied"][:, :-1], np.isin(rows, list(copied)))
+        stored = batch["mask"][:, ::-1].cumsum(1)[:, :0:-1] > 0  # Padding looks like row 0.
+        expected = np.isin(rows, list(copied)) & stored
+        np.testing.assert_array_equal(batch["copied"][:, :-1], expected)
 
 
 def test_a_chunk_follows_its_row_and_never_runs_into_the_policys_own_actions(logs):
