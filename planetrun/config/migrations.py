@@ -57,6 +57,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "train.sync_every": 0,
         },
         "large": {
+            "critic.hidden_size": 512,
             "critic.learning_rate": 0.0005,
             "loss.decoded_frames": 12,
             "loss.frames": 4.0,
