@@ -34,7 +34,7 @@ def run(*arguments: object) -> None:
 
 
 class Collect:
-    start_up = 1.0
+    start_up, writing = 1.0, 1.0
 
     def __init__(self, out: Path) -> None:
         self._store, self._known = out / "store", {}
@@ -54,6 +54,7 @@ class Import:
     """Every tenth kill, it is left to finish, and must equal an import that was never killed."""
 
     _EPISODES, _ROWS = 2000, 10
+    writing = 0.01
 
     def __init__(self, out: Path) -> None:
         self._store, self._known, self._kills, self._midway = out / "store", {}, 0, 0
@@ -100,7 +101,7 @@ class Import:
 
 
 class Train:
-    start_up = 6.0
+    start_up, writing = 6.0, 1.0
 
     def __init__(self, out: Path, logdir: str | None = None) -> None:
         self._run, self._known, self._saved = out / "run", {}, -1
@@ -161,7 +162,7 @@ class Remote(Train):
 class Export:
     """The earlier export must go on acting while another is being written over it."""
 
-    start_up = 6.0
+    start_up, writing = 6.0, 1.0
 
     def __init__(self, out: Path) -> None:
         self._out = out / "export"
@@ -192,7 +193,7 @@ class Export:
 
 
 class Sweep:
-    start_up = 25.0  # A whole run, so that kills also fall in its scoring.
+    start_up, writing = 25.0, 1.0  # A whole run, so that kills also fall in its scoring.
 
     def __init__(self, out: Path) -> None:
         self._file, self._out = out / "sweep.toml", out / "sweep"
@@ -231,12 +232,15 @@ VICTIMS = {kind.__name__.lower(): kind for kind in (*Victim.__args__, Remote)}
 
 
 def kill(victim: Victim, log: Path, rng: random.Random) -> bool:
-    """False if the command finished first."""
+    """Kills within `start_up` seconds of the start, or within `writing` seconds of some progress.
+
+    False if the command finished first.
+    """
     with log.open("w") as output:
         process = subprocess.Popen([*PLANETRUN, *victim.arguments], stdout=output, stderr=output)
     try:
         before, deadline = victim.progress(), time.monotonic() + 300
-        early, writing = rng.random() < 0.25, 0.01 if isinstance(victim, Import) else 1.0
+        early, writing = rng.random() < 0.25, victim.writing
         while not early and victim.progress() == before and process.poll() is None:
             require(time.monotonic() < deadline, f"{victim.arguments[0]} made no progress")
             time.sleep(min(writing / 4, 0.02))

@@ -56,7 +56,7 @@ class Summary:
     def lines(self, episodes: Sequence[Staged], fps: float | None) -> list[str]:
         lengths = [staged.info.rows - 1 for staged in episodes]
         returns = [staged.info.score for staged in episodes if staged.info.score is not None]
-        terminal = sum(staged.terminal for staged in episodes)
+        terminal = sum(staged.info.terminal for staged in episodes)
         facts = {
             "episodes": f"{len(episodes):,}, of which {terminal:,} end in a terminal state",
             "steps": f"{sum(lengths):,}",

@@ -167,7 +167,8 @@ def _is_start_of(new: Staged, old: Held) -> bool:
         not old.origin.reading and len(old.seen) > rows + 1
     )
     related = old.info.task == new.info.task and _is_telling(new.seen, new)
-    return alike and related and not new.terminal and np.array_equal(old.whole[:rows], new.whole)
+    unfinished = alike and related and not new.info.terminal
+    return unfinished and np.array_equal(old.whole[:rows], new.whole)
 
 
 def _overlap(old: Held, rows: _Index, staged: Sequence[Staged]) -> int | None:

@@ -15,7 +15,6 @@ class Staged(NamedTuple):
     info: EpisodeInfo  # Its path says where the episode came from.
     digest: str
     labels: str
-    terminal: bool
     action: ActionSpec | None
     file: Path
     origin: origins.Origin

@@ -80,8 +80,7 @@ class Staging:
             return None
         staged = Staged(
             episode_file.describe(Path(where), episode),
-            *(digests.digest(episode), digests.labels(episode), bool(episode["is_terminal"][-1])),
-            *(action, file, origin),
+            *(digests.digest(episode), digests.labels(episode), action, file, origin),
             *(agreement.spreads(episode), digests.seen(episode), digests.whole(episode)),
         )
         self._copies[staged.identity] -= 1
