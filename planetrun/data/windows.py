@@ -205,7 +205,7 @@ class Sampler:
             return indices, rng.integers(cache.rows[indices]), np.ones(self.size)
         if self._totals is None:
             self._totals = np.array([self._mass(name).sum() for name in cache.names])
-        indices = self._pick(rng, resident, self._totals)
+        indices = self._pick(rng, resident, self._totals * self._places(cache.rows) / cache.rows)
         anchors, chances = [], []
         for index in indices:
             mass = self._mass(cache.names[index])

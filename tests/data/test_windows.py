@@ -178,6 +178,15 @@ def test_priorities_set_frequencies_and_weights_undo_them(tmp_path, losses, expe
     np.testing.assert_allclose([weights[i] for i in range(3)], 1 / 3, atol=0.025)
 
 
+def test_equal_priorities_give_a_short_episode_its_usual_share(tmp_path):
+    shares = []
+    for exponent in (0, 1):
+        window = {"train__sequence_length": 14, "train__burn_in": 2, "train__batch_size": 100}
+        source = sampler(tmp_path, [5, 60], data__priority_exponent=exponent, **window)
+        shares.append(np.mean([source.batch(step)["source"][:, 0] == 0 for step in range(50)]))
+    assert shares[1] == pytest.approx(shares[0], abs=0.02)
+
+
 def test_priorities_pick_the_stretch_of_an_episode(tmp_path):
     source = sampler(tmp_path, [39], data__priority_exponent=1)
     source.record([(0, block) for block in range(10)], np.eye(10)[6])
