@@ -18,6 +18,7 @@ from planetrun.data.windows import Sampler
 from planetrun.train.distribute import Team
 from planetrun.train.optim import whitening
 from planetrun.train.optim.optimizer import Optimizer
+from planetrun.train.report.probes import Probes
 from planetrun.train.update import Learner
 
 ONE = tf.distribute.get_strategy()
@@ -289,3 +290,14 @@ def test_a_call_of_several_updates_ends_where_whitening_is_refreshed():
         return [optimizer.prepare(step, 25) for step in (0, 25, 40, 79)]
 
     assert (allowed("whitened"), allowed("adam")) == ([25, 15, 25, 1], [25] * 4)
+
+
+def test_summaries_show_full_windows_from_anywhere_in_an_episode(tmp_path):
+    save(tmp_path, "0", counting_episode(40))
+    settings, spec, sampler = parts(tmp_path, "train.batch_size=16")
+    batch = sampler.batch(0)
+    batch["mask"][:] = [1, 1, 1, 1, 1, 1, 0]  # From a reset, and cut short.
+    batch["mask"][-4:] = [0, 1, 1, 1, 1, 1, 1]  # After a burn-in.
+    mirror = factory.Mirror(factory.build(settings, spec), settings, spec, "CPU:0", copy=False)
+    shown = [true["state"] for true, _ in Probes(mirror, spec).predictions(batch)]
+    np.testing.assert_array_equal(shown, batch["observation"]["state"][-4:])

@@ -79,9 +79,10 @@ class Probes:
 
         `reward` is among the keys, and is read from all of the observations.
         """
-        longest = np.argsort(-batch["mask"].sum(1), kind="stable")[:_WINDOWS_SHOWN]
+        # The mask also leaves out the burn-in, so its last row says how many are stored.
+        stored = (batch["mask"] > 0).cumsum(1).argmax(1) + 1
+        longest = np.argsort(-stored, kind="stable")[:_WINDOWS_SHOWN]
         shown = tf.nest.map_structure(lambda x: x[longest], batch)
-        lengths = [np.flatnonzero(mask)[-1] + 1 for mask in shown["mask"]]
         seen = max(1, shown["mask"].shape[1] // 3)
         states = self.predictor.observe(shown["observation"], shown["action"])
         rewards = self.predictor.outcome(states)[0]
@@ -95,7 +96,7 @@ class Probes:
         predicted = self.predictor.decode(states, origin) | {"reward": rewards}
         return [
             ({k: x[i, :n] for k, x in true.items()}, {k: x[i, :n] for k, x in predicted.items()})
-            for i, n in enumerate(lengths)
+            for i, n in enumerate(stored[longest])
         ]
 
 
