@@ -31,8 +31,11 @@ def record(camera: bool, rewards: bool, job: Job, out: Path) -> None:
                 recorder.reset(states[0])
             # What followed the last action was not logged.
             for action, state in zip(actions[:-1], states[1:], strict=True):
-                seen = env.unwrapped.step(action)[0] if camera else state
-                recorder.step(action, seen, _reward(env.unwrapped, state) if rewards else None)
+                if camera:
+                    seen, reward, *_ = env.unwrapped.step(action)
+                else:
+                    seen, reward = state, _reward(env.unwrapped, state) if rewards else None
+                recorder.step(action, seen, reward if rewards else None)
             recorder.end()
 
 
