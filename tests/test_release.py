@@ -104,11 +104,11 @@ class AsReleased(Sampler):
         return np.clip(starts, 0, np.maximum(rows - self._length, 0))
 
     def batch(self, step, share=slice(None)):
-        ours, size = self._noise, self._spec.action.size
-        length = ours["frames"][0]
-        self._noise = {  # For two updates of a critic on stored steps, and one on imagined ones.
-            "latent": (2, *ours["latent"]),
-            "action": (4, length, size),
+        ours, critic = self._noise, self._settings.critic
+        length, size = ours["frames"][0], self._spec.action.size
+        self._noise = {
+            "latent": (1 + critic.imagined_updates, *ours["latent"]),
+            "action": (critic.updates + 2 * critic.imagined_updates, length, size),
             "frames": (length,),
         }
         batch, self._noise = super().batch(step, share), ours
@@ -296,8 +296,7 @@ def test_every_changed_default_and_new_setting_has_a_migration(release):
         migrated = flatten(saved.model_dump(mode="json"))
         # These shaped only the training of replaced networks.
         losses = (f"loss.{x}" for x in ("imitation", "clutter_limit", "value", "actions"))
-        critic = (f"critic.{x}" for x in ("pessimism", "imagined_updates", "imagined_steps"))
-        for name in (*losses, *critic):
+        for name in (*losses, "critic.pessimism"):
             defaults.pop(name, None)
         assert {name: migrated[name] for name in defaults} == defaults
         added = {name for name in migrated.keys() - defaults.keys() if migrated[name] is not None}

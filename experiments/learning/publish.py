@@ -17,7 +17,6 @@ RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 PUBLISHED = tomllib.loads((RESULTS / "published.toml").read_text("utf-8"))
 _SLOWER_CPU = "family 25"  # Zen 3, whose times get a star.
-# The ablation's runs have these settings, beside defaults that included imagined data.
 _NO_PLANNING, _NO_FEATURES = "planner.method=policy", "model.deter_size=1"
 _NO_IMAGINING = "critic.imagined_updates=0", "critic.updates=10"
 _MORE_UPDATES = "train.update_ratio=0.13", "train.decay_steps=14000"
@@ -27,8 +26,8 @@ _USES = {
     "Features and imagined data": (_NO_PLANNING,),
     "Those, with more updates": (_NO_PLANNING, *_MORE_UPDATES),
     "Planning": (_NO_FEATURES, *_NO_IMAGINING),
-    "Features, imagined data and planning": (),
-    "Features and planning: the default": _NO_IMAGINING,
+    "Features and planning": _NO_IMAGINING,
+    "All three": (),
 }
 
 Runs = list[dict[str, Any]]
@@ -116,6 +115,22 @@ def ablation(*names: str) -> Rows:
     return rows
 
 
+def imagining(*names: str) -> Rows:
+    """What imagined data adds to the default, as the mean of each task's seeds."""
+    default, without = (
+        np.array([mean(bench_runs(f"{x}-state", (), folder)["planetrun", 0]) for x in names])
+        for folder in ("bench", "unimagined")
+    )
+    rows = {"Without imagined data": (without, ".0f"), "Gain with it": (default - without, "+.0f")}
+    return [
+        ["The default", *names, "Mean"],
+        *(
+            [name, *(format(x, form) for x in (*xs, xs.mean()))]
+            for name, (xs, form) in rows.items()
+        ),
+    ]
+
+
 def markdown(rows: Iterable[Sequence[object]]) -> str:
     header, *rest = rows
     rule = ["---"] * len(header)
@@ -124,7 +139,7 @@ def markdown(rows: Iterable[Sequence[object]]) -> str:
 
 def with_tables(page: str) -> str:
     """Replaces the table under each `<!-- table: FUNCTION ARGUMENT... -->` line."""
-    tables = {table.__name__: table for table in (successes, returns, ablation)}
+    tables = {table.__name__: table for table in (successes, returns, ablation, imagining)}
 
     def filled(found: re.Match[str]) -> str:
         name, *arguments = found[2].split()

@@ -172,16 +172,28 @@ class PlaNet:
     def _for_the_critic(
         self, batch: Batch, rows: recent.Rows, metrics: Tensors, on_device: Callable[..., Any]
     ) -> Iterator[Gradients]:
-        """One for each update. The first draws for all from `rows`, and adds `metrics`."""
-        replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        of_critic = on_device(gradients.of_critic, self._settings, replicas)
-        traced_once = tf.function(of_critic, autograph=False)
+        """Replayed updates, with the imagined ones among them.
+
+        The first draws for all from `rows`, and adds `metrics`.
+        """
+        counts, replicas = self._settings.critic, tf.distribute.get_strategy().num_replicas_in_sync
+        replay, rollouts = (
+            # As functions, so that each is traced once.
+            tf.function(on_device(x, self._settings, replicas), autograph=False)
+            for x in (gradients.of_replay, gradients.of_rollouts)
+        )
+        total = counts.updates + counts.imagined_updates
+        replayed = {i * total // counts.updates for i in range(counts.updates)}
         drawn = recent.draw(rows, tf.transpose(batch["noise"]["transitions"], [1, 0, 2]))
         arrays = zip(*map(tf.unstack, tf.nest.flatten(drawn)), strict=True)
         for i, noise in enumerate(tf.unstack(batch["noise"]["action"], axis=1)):
-            found, figures = traced_once(tf.nest.pack_sequence_as(drawn, next(arrays)), noise)
-            metrics |= {} if i else figures
-            yield found
+            transitions = tf.nest.pack_sequence_as(drawn, next(arrays))
+            if i in replayed:
+                found, figures = replay(transitions, noise)
+                metrics |= {} if i else figures
+                yield found
+            else:
+                yield rollouts(transitions.first, noise, batch["bonus"][0])
 
     def report(self, batch: Batch) -> tuple[Tensors, Tensors]:
         loss = self._world.loss(batch, objectives.row_weights(batch, self._settings))

@@ -25,6 +25,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "model.imitation": False,
             "loss.prior_reward": 0.0,
             "loss.landmarks": 0.0,
+            "critic.imagined_steps": 1,
             "critic.caution": 0.0,
             "explore.bonus": 0.0,
             "explore.reward_free": False,
@@ -48,6 +49,8 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "loss.prior_reward": 640.0,
             "loss.decoded_frames": 6,
             "critic.updates": 2,
+            "critic.imagined_updates": 1,
+            "critic.imagined_steps": 8,
             "critic.polyak": 0.05,
             "critic.learning_rate": 0.002,
             "critic.target_entropy": -1.0,
@@ -79,6 +82,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
             "train.sequence_length": 50,
         },
         "debug": {
+            "critic.imagined_updates": 0,
             "critic.updates": 1,
             "planner.candidates": 16,
             "planner.policy_candidates": 2,
@@ -88,15 +92,7 @@ _EARLIER: dict[int, dict[str, dict[str, Any]]] = {
 }
 # By the last format version that had them. They only shaped the training of replaced networks.
 _REMOVED = {
-    2: (
-        "loss.imitation",
-        "loss.clutter_limit",
-        "loss.value",
-        "loss.actions",
-        "critic.pessimism",
-        "critic.imagined_updates",
-        "critic.imagined_steps",
-    )
+    2: ("loss.imitation", "loss.clutter_limit", "loss.value", "loss.actions", "critic.pessimism")
 }
 
 

@@ -116,6 +116,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "hidden_size": 32,
             "states": 512,
             "updates": 1,
+            "imagined_updates": 0,
             "learning_rate": 2e-3,
             "polyak": 0.05,
         },

@@ -183,7 +183,9 @@ class CriticSettings(_Section):
     enabled: bool = True
     hidden_size: Width = 128
     states: Annotated[int, Field(ge=64, le=10**7)] = 8192
-    updates: Unrolled = 10
+    updates: Unrolled = 7
+    imagined_updates: Annotated[int, Field(ge=0, le=500)] = 3
+    imagined_steps: Unrolled = 4
     discount: BelowOne | None = None
     n_step: Unrolled = 3
     caution: Amount = 0.1

@@ -83,6 +83,17 @@ def n_step_return(
     return total, discount, steps
 
 
+def lambda_return(
+    reward_t: tf.Tensor, discount_t: tf.Tensor, value_t: tf.Tensor, lambda_t: tf.Tensor
+) -> tf.Tensor:
+    """G = r_t + discount_t * ((1 - lambda_t) * value_t + lambda_t * G_t+1), all as `[T, N]`."""
+    returns = [value_t[-1]]
+    steps = zip(*map(tf.unstack, (reward_t, discount_t, value_t, lambda_t)), strict=True)
+    for reward, discount, value, lambda_ in reversed(list(steps)):
+        returns.append(reward + discount * (value + lambda_ * (returns[-1] - value)))
+    return tf.stack(returns[:0:-1])
+
+
 def discounted_sum(reward: tf.Tensor, discount: tf.Tensor, value: tf.Tensor | float) -> tf.Tensor:
     """Sums `[horizon, N]` rewards and a final `value`. A state's discount follows its reward."""
     for step in reversed(range(reward.shape[0])):

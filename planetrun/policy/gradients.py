@@ -11,7 +11,7 @@ from planetrun.model.world import flat
 from planetrun.policy import backward, critic_losses
 from planetrun.policy.critic_losses import DRAWS
 from planetrun.policy.networks import Networks
-from planetrun.policy.recent import Transitions
+from planetrun.policy.recent import Rows, Transitions
 from planetrun.specs import Spec
 
 Gradients = dict[str, list[tf.Tensor]]
@@ -21,11 +21,12 @@ _EDITOR_SCALE = 100.0  # Lifts its gradients above the optimizer's epsilon.
 
 def noise_shapes(networks: Networks, settings: Settings, spec: Spec) -> dict[str, tuple[int, ...]]:
     """The standard normal noise that one window needs for one update."""
-    shapes, updates = objectives.noise_shapes(settings), settings.critic.updates
+    shapes, counts = objectives.noise_shapes(settings), settings.critic
     if networks.distance:
         shapes |= {"steps": (DRAWS,), "jitter": (DRAWS, networks.world.novel_size)}
     if networks.has_critic:
-        shapes |= {"transitions": (updates, DRAWS), "action": (updates, DRAWS, spec.action.size)}
+        updates = counts.updates + counts.imagined_updates
+        shapes |= {"transitions": (updates, DRAWS), "action": (updates, 2, DRAWS, spec.action.size)}
     return shapes | dict(networks.imitation.noise_shapes if networks.imitation else {})
 
 
@@ -79,12 +80,32 @@ def of_distance(
     return _of("distance", distance, loss), loss
 
 
-def of_critic(
+def of_replay(
     networks: Networks, settings: Settings, replicas: int, drawn: Transitions, noise: tf.Tensor
 ) -> tuple[Gradients, objectives.Metrics]:
-    """From `[B, DRAWS]` transitions and `[B, DRAWS, A]` noise."""
-    drawn = tf.nest.map_structure(flat, drawn)
-    return critic_losses.gradients(networks, settings, replicas, drawn, flat(noise))
+    """For the critic, from `[B, DRAWS]` transitions and `[B, 2, DRAWS, A]` noise."""
+    lesson = critic_losses.replayed(networks, tf.nest.map_structure(flat, drawn))
+    return critic_losses.gradients(networks, settings, lesson, flat(noise[:, 0])[None], replicas)
+
+
+def of_rollouts(
+    networks: Networks,
+    settings: Settings,
+    replicas: int,
+    first: Rows,
+    noise: tf.Tensor,
+    bonus: tf.Tensor,
+) -> Gradients:
+    """The same from rollouts, which start at so few of the rows that they have no more steps."""
+    steps = critic_losses.imagined_steps(settings)
+    count = DRAWS // steps
+
+    def by_step(x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.reshape(x[:, : count * steps], [-1, steps, x.shape[-1]]), [1, 0, 2])
+
+    starts = Rows(*(flat(x[:, :count]) for x in first))
+    lesson = critic_losses.imagined(networks, settings, starts, by_step(noise[:, 0]), bonus)
+    return critic_losses.gradients(networks, settings, lesson, by_step(noise[:, 1]), replicas)[0]
 
 
 def _of(name: str, module: tf.Module, loss: tf.Tensor) -> Gradients:

@@ -49,8 +49,14 @@ def column(*values):
     return tf.constant(values, tf.float32)[:, None]
 
 
-def toy_networks():
-    world = SimpleNamespace(novel=lambda state: -state, reward_scale=10.0)
+def imagining():
+    """An action adds to the state, which is the reward. Each step is the last at even odds."""
+    world = SimpleNamespace(
+        imagine_step=lambda state, action: state + action,
+        outcome=lambda state: (state[:, 0], 0 * state[:, 0]),
+        novel=lambda state: -state,
+        reward_scale=10.0,
+    )
     critics = {"actor": Actor(), "q": Q(1.0), "target_q": Q(2.0)}
     return SimpleNamespace(world=world, ensemble=None, imitation=None, **critics)
 
@@ -62,22 +68,19 @@ def window_rows(first=0):
     mask = tf.constant([[1.0, 1, 1, 1, 0]])
     batch |= {"mask": mask, "copied": 0 * mask, "terminal": tf.constant([[0.0, 0, 0, 1, 0]])}
     weights = SimpleNamespace(transitions=mask[:, 1:])
-    return critic_losses.rows_of(toy_networks(), SETTINGS, batch, weights, counting[..., None])
+    return critic_losses.rows_of(imagining(), SETTINGS, batch, weights, counting[..., None])
 
 
-def three_transitions():
-    return recent.draw(window_rows(), tf.constant([-2.0, 0, 2]))
-
-
-def test_a_transition_has_its_own_action_and_ends_where_its_rewards_do():
-    first, following, last = three_transitions()
-    state, action, reward, following, reached = (
-        x.numpy().ravel().tolist()
-        for x in (first.state, first.action, first.reward, following, last.state)
+def test_a_replayed_step_has_its_own_action_and_ends_where_its_rewards_do():
+    lesson = critic_losses.replayed(
+        imagining(), recent.draw(window_rows(), tf.constant([-2.0, 0, 2]))
+    )
+    state, action, effects, total, discount, reached, _, weight, acting = (
+        x.numpy().squeeze().tolist() for x in lesson[:9]
     )
     assert (state, action, reached) == ([0, 1, 2], [1, 2, 3], [2, 3, 3])
-    assert reward == following == [1, 2, 3]
-    np.testing.assert_allclose([first.total, first.discount], [[2.6, 4.4, 3], [0.64, 0, 0]], 1e-6)
+    assert effects == [[1, -1], [2, -2], [3, -3]] and (weight, acting) == ([1, 1, 1], [1, 0, 0])
+    assert total == pytest.approx([2.6, 4.4, 3]) and discount == pytest.approx([0.64, 0, 0])
 
 
 def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_adds_none():
@@ -96,9 +99,10 @@ def test_recent_rows_keep_what_followed_them_as_the_ring_turns_and_a_bad_batch_a
 
 
 def test_q_learns_the_return_and_the_effects_and_the_policy_only_before_the_end():
-    networks, drawn = toy_networks(), three_transitions()
+    networks = imagining()
+    lesson = critic_losses.replayed(networks, recent.draw(window_rows(), tf.constant([-2.0, 0, 2])))
     found, metrics = tf.function(
-        lambda: critic_losses.gradients(networks, SETTINGS, 1, drawn, column(1, 2, 3))
+        lambda: critic_losses.gradients(networks, SETTINGS, lesson, column(1, 2, 3)[None], 1)
     )()
     estimate, target = np.array([1, 3, 5]), np.array([2.6 + 0.64 * 2 * (2 + 1), 4.4, 3])
     assert metrics["critic/q_loss"].numpy() == pytest.approx(np.mean((estimate - target) ** 2) + 1)
@@ -111,12 +115,47 @@ def test_q_learns_the_return_and_the_effects_and_the_policy_only_before_the_end(
     assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 / 3, 3 / 3])
 
 
+def test_a_rollout_passes_rewards_back_and_counts_less_after_a_likely_end():
+    networks, start = imagining(), recent.draw(window_rows(), tf.constant([-2.0])).first
+    lesson = critic_losses.imagined(
+        networks, SETTINGS, start, column(1, 2)[:, None], tf.constant(0.0)
+    )
+    assert lesson.reached.numpy().ravel().tolist() == [1, 3]
+    found, metrics = tf.function(
+        lambda: critic_losses.gradients(networks, SETTINGS, lesson, column(2, 3)[:, None], 1)
+    )()
+    last = 3 + 0.4 * 2 * (3 + 3)
+    first = 1 + 0.4 * (0.1 * 2 * (1 + 2) + 0.9 * last)
+    # The two steps have the weights 1/2 and 1/4, and Q is 1 and 3 in them.
+    assert metrics["critic/q_target"].numpy() == pytest.approx(first / 2 + last / 4)
+    assert found["q"][1].numpy() == pytest.approx((1 - first) + 1.5 * (3 - last))
+    # The policy's weights are half as large. Its entropy is worth 1, and is 3 above its target.
+    assert metrics["critic/actor_loss"].numpy() == pytest.approx(-(6 + 1) / 4 - (12 + 1) / 8)
+    assert [x.numpy() for x in found["actor"]] == pytest.approx([-2 * 3 / 8, 3 * 3 / 8])
+
+
+def test_a_doubtful_step_counts_for_less_with_all_after_it_and_in_the_return_before_it():
+    networks, start = imagining(), recent.draw(window_rows(), tf.constant([-2.0])).first
+    networks.ensemble = SimpleNamespace(disagreement=lambda *_: tf.constant([0.5, 2, 1]))
+    noise = column(1, 1, 1)[:, None]
+    lesson = critic_losses.imagined(networks, SETTINGS, start, noise, tf.constant(0.0))
+    assert lesson.weight.numpy().ravel().tolist() == [1, 1 / 2 / 4, 1 / 4 / 4]
+    _, metrics = tf.function(
+        lambda: critic_losses.gradients(networks, SETTINGS, lesson, 0 * noise, 1)
+    )()
+    last = 3 + 0.4 * 6
+    doubtful = 2 + 0.4 * (4 + 0.9 * (last - 4))
+    first = 1 + 0.4 * (2 + 0.9 / 4 * (doubtful - 2))
+    expected = (first + doubtful / 8 + last / 16) / 3
+    assert metrics["critic/q_target"].numpy() == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(
     ("weight", "free", "expected"),
     [(0.0, False, [5, 6, 7]), (0.5, False, [4.5, 6, 11.5]), (0.5, True, [-0.5, 0, 4.5])],
 )
 def test_the_bonus_is_centred_capped_and_alone_without_rewards(weight, free, expected):
-    networks = toy_networks()
+    networks = imagining()
     networks.ensemble = SimpleNamespace(disagreement=lambda *_: tf.constant([0.0, 1, 50]))
     settings = resolve.resolve({"explore": {"reward_free": free}, "critic": {"n_step": 1}})
     ones, states = tf.ones([1, 4]), column(0, 5, 6, 7)[None]
@@ -125,6 +164,9 @@ def test_the_bonus_is_centred_capped_and_alone_without_rewards(weight, free, exp
     weights = SimpleNamespace(transitions=ones[:, 1:])
     rows = critic_losses.rows_of(networks, settings, batch, weights, states)
     assert rows.total.numpy()[:3].tolist() == expected
+    start, noise = recent.draw(window_rows(), tf.constant([-2.0])).first, column(5, 1, 1)[:, None]
+    lesson = critic_losses.imagined(networks, settings, start, noise, tf.constant(weight))
+    assert lesson.total.numpy().ravel().tolist() == expected
 
 
 def test_the_ensemble_agrees_only_where_it_has_data():

@@ -19,8 +19,6 @@ Tensors = Mapping[str, tf.Tensor]
 _TRIED = 8  # The chunks that count as played lately.
 # How far from the copied action towards each of the controller's own the candidates lie.
 _STEPS_TOWARDS = np.array([0.25, 0.5, 1.0], np.float32)
-# The cost of a unit of the ensemble's disagreement about an action, with `critic.caution` at 1.
-_UNCERTAINTY_WEIGHT = 0.3
 
 
 class Imitator:
@@ -75,7 +73,7 @@ class Imitator:
         if not self._settings.train.online:  # In an env, it finds out what other actions do.
             firsts = tf.stack(list(map(steadied, tf.unstack(firsts, axis=1))), 1)
         imitation, settings = self._imitation, self._settings
-        weight = _UNCERTAINTY_WEIGHT * settings.critic.caution * imitation.share
+        weight = critic_losses.uncertainty_penalty(imitation, settings)
         scores = self._controller.value_of_firsts(belief, firsts, plan, weight, noise)
         scores -= critic_losses.cloning_penalty(imitation, settings, firsts, copied[:, None])
         return tf.gather(firsts, tf.argmax(scores, -1), batch_dims=1), changed | {"plan": plan}
