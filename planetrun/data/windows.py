@@ -204,8 +204,9 @@ class Sampler:
             indices = self._pick(rng, resident, self._places(cache.rows))
             return indices, rng.integers(cache.rows[indices]), np.ones(self.size)
         if self._totals is None:
-            self._totals = np.array([self._mass(name).sum() for name in cache.names])
-        indices = self._pick(rng, resident, self._totals * self._places(cache.rows) / cache.rows)
+            masses = np.array([self._mass(name).sum() for name in cache.names])
+            self._totals = masses * self._places(cache.rows) / cache.rows
+        indices = self._pick(rng, resident, self._totals)
         anchors, chances = [], []
         for index in indices:
             mass = self._mass(cache.names[index])

@@ -148,14 +148,14 @@ def _completes(new: Staged, old: Held) -> bool:
         return False
     observed, acted = new.whole[rows - 1] == old.whole[-1]
     exact = observed and acted
-    stand_in = acted and old.terminal and old.seen[-1] == old.seen[-2]
+    stand_in = acted and old.info.terminal and old.seen[-1] == old.seen[-2]
     if _same_source(old, new):
         # The last row of a log that was still being written may have been cut short.
         partial = stand_in or _is_telling(old.seen, new)
         return exact or (old.origin.place == new.origin.place and partial)
     if exact and len(new.whole) == rows:
         return not old.origin.source
-    unfinished = stand_in or (exact and not old.terminal)
+    unfinished = stand_in or (exact and not old.info.terminal)
     return unfinished and old.info.task in (None, new.info.task) and _is_telling(old.seen, new)
 
 

@@ -23,7 +23,6 @@ class Held:
         with npz.open_npz(info.path, math.inf) as archive:
             found = {key: archive[key] for key in digests.LABELS if key in archive.headers}
         self.identity = self.digest, digests.labels(found)
-        self.terminal = bool(np.any(found.get("is_terminal")))
 
     @functools.cached_property
     def spreads(self) -> agreement.Spreads:
