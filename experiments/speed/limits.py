@@ -49,7 +49,7 @@ def cache(scratch: Path) -> None:
             run,
             "--data",
             store,
-            "--steps=1200",  # The cache takes about 1,050 to go round the larger store.
+            "--steps=800",
             *settings,
             start=("-c", WATCHED),
         )
