@@ -10,8 +10,10 @@ from planetrun.data.catalog import Catalog, columns_of
 from planetrun.errors import PlanetrunError
 from planetrun.specs import Episode, Spec
 
-# For every row read from disk, this many are trained on.
-_REUSE = 8
+# For every row read from disk, this many are trained on: in the first round of the ring, in the
+# second, and so on. The first reuses nothing, so that a short run sees as much as it can. The pace
+# does not follow the run's length, since a run that is extended must equal one that was longer.
+_REUSE = (1, 2, 4, 8)
 
 
 def shuffled(names: Sequence[str], seed: int) -> list[str]:
@@ -34,7 +36,7 @@ class Cache:
         row_bytes = sum(math.prod(c.shape) * c.dtype.itemsize for c in columns.values())
         self._row_mb = (row_bytes + 4 * spec.action.size + 1) / 2**20
         self._capacity = int(megabytes / self._row_mb)
-        self._speed = max(1, min(batch_rows // _REUSE, self._capacity // 4))
+        self._speeds = [max(1, min(batch_rows // n, self._capacity // 4)) for n in _REUSE]
         self._offset = self._step = self._ring = 0
         self._loaded: dict[str, Episode] = {}
         self._arc = range(0)
@@ -60,10 +62,8 @@ class Cache:
                 "data.cache_mb."
             )
         self._starts = np.concatenate([[0], np.cumsum(np.tile(self.rows[: self._ring], 2))])
-        if (
-            first in self.names[: self._ring]
-        ):  # Stay in place, so that new files do not force a reload.
-            self._offset = int(self._starts[self.names.index(first)]) - self._step * self._speed
+        if first in self.names[: self._ring]:  # Stay in place, or new files would force a reload.
+            self._offset = int(self._starts[self.names.index(first)]) - self._distance(self._step)
         self._arc = range(0)
 
     def resident(self, step: int) -> np.ndarray:
@@ -72,7 +72,7 @@ class Cache:
         room = self._capacity - self.rows[count:].sum()
         arc, total = range(count), self._starts[count]
         if total > room:
-            position = (step * self._speed + self._offset) % total
+            position = (self._distance(step) + self._offset) % total
             first = int(np.searchsorted(self._starts, position, "right")) - 1
             end = np.searchsorted(self._starts, self._starts[first] + room, "right")
             arc = range(first, int(end) - 1)
@@ -94,3 +94,11 @@ class Cache:
             episode["action"][0] = 0
             self._loaded[name] = episode
         return self._loaded[name]
+
+    def _distance(self, step: int) -> int:
+        """How many rows the arc has moved after so many updates."""
+        rows = 0
+        for speed in self._speeds[:-1]:
+            updates = min(step, int(self._starts[self._ring]) // speed)
+            rows, step = rows + updates * speed, step - updates
+        return rows + step * self._speeds[-1]

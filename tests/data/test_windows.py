@@ -1,4 +1,5 @@
 import collections
+import itertools
 
 import numpy as np
 import pytest
@@ -134,6 +135,20 @@ def test_a_store_ten_times_the_cache_is_all_sampled_within_the_cache(tmp_path):
     assert seen == set(range(40))
     fresh = sampler(tmp_path, data__cache_mb=megabytes)
     np.testing.assert_equal(fresh.batch(333), source.batch(333))
+
+
+def test_a_short_run_draws_from_as_many_episodes_as_if_all_were_in_memory(tmp_path):
+    source = sampler(tmp_path, [49] * 40, data__cache_mb=4 * 50 * 17 / 2**20)
+    steps = range(63)  # As many rows as the store has.
+    assert set(rows_drawn(source, steps) // 1000) == set(range(40))
+    assert set(rows_drawn(sampler(tmp_path), steps) // 1000) == set(range(40))
+
+
+def test_a_long_run_reads_one_row_for_eight_that_it_trains_on(tmp_path):
+    cache = sampler(tmp_path, [49] * 40, data__cache_mb=4 * 50 * 17 / 2**20).cache
+    held = [set(cache.resident(step)) for step in range(1000, 1101)]
+    read = sum(len(after - before) for before, after in itertools.pairwise(held))
+    assert read * 50 == 100 * 32 / 8
 
 
 def test_an_episode_larger_than_the_cache_is_refused(tmp_path):
