@@ -1,6 +1,6 @@
 """The part of an episode that a policy copies, and the examples that are cut from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,3 +33,17 @@ class Demonstration(NamedTuple):
             "action": self.episode["action"][ahead],
             "task": np.full(len(rows), self.task, np.int32),
         }
+
+    def runs(self, keys: Iterable[str]) -> Iterator[tuple[np.ndarray, Examples]]:
+        """Each stretch `[T, A]` of copied actions, with a copy of the row `[1, ...]` before it."""
+        stops, places = np.unique(self.stops, return_index=True)
+        for start, stop in zip(self.starts[places], stops, strict=True):
+            before = {key: self.episode[key][[start]] for key in keys}
+            yield self.episode["action"][start + 1 : stop + 1], before
+
+
+class Demonstrations(NamedTuple):
+    """More than may fit in memory together."""
+
+    lengths: Sequence[int]  # How many starts each has.
+    reading: Iterator[Demonstration]  # It skips those that turn out to be unreadable.

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from planetrun.clip import Reference
 from planetrun.config.settings import Settings
-from planetrun.demonstration import Demonstration
+from planetrun.demonstration import Demonstration, Demonstrations
 from planetrun.errors import PlanetrunError
 from planetrun.rundir import RunDir
 from planetrun.specs import Episode, Spec
@@ -170,7 +170,7 @@ class Agent(Protocol):
     ) -> None:
         """Once, before training: takes some stored observations, and the run of `--init`."""
 
-    def remember(self, shown: Sequence[Demonstration]) -> None:
+    def remember(self, shown: Demonstrations) -> None:
         """Before it is saved or acts. It may change how the agent acts, but no update."""
 
     def adapt(self, statistics: Statistics) -> None: ...

@@ -28,7 +28,7 @@ from planetrun.agent.interface import (
 )
 from planetrun.clip import Reference
 from planetrun.config.settings import Settings
-from planetrun.demonstration import Demonstration
+from planetrun.demonstration import Demonstration, Demonstrations
 from planetrun.model import objectives
 from planetrun.policy import critic_losses, gradients, recent
 from planetrun.policy.controller import Controller
@@ -114,7 +114,7 @@ class PlaNet:
                 source, source.agent.networks, self.networks, self._spec, self._settings
             )
 
-    def remember(self, shown: Sequence[Demonstration]) -> None:
+    def remember(self, shown: Demonstrations) -> None:
         if self._imitation:
             self._imitation.remember(shown)
 

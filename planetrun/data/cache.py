@@ -26,6 +26,9 @@ class Cache:
 
     The episodes form a shuffled ring, and the cache is an arc that moves along it with the update
     number. So it visits all of them, and a resumed run finds the same ones in it.
+
+    Attributes:
+        capacity: In rows.
     """
 
     def __init__(
@@ -35,8 +38,8 @@ class Cache:
         columns = columns_of(spec)
         row_bytes = sum(math.prod(c.shape) * c.dtype.itemsize for c in columns.values())
         self._row_mb = (row_bytes + 4 * spec.action.size + 1) / 2**20
-        self._capacity = int(megabytes / self._row_mb)
-        self._speeds = [max(1, min(batch_rows // n, self._capacity // 4)) for n in _REUSE]
+        self.capacity = int(megabytes / self._row_mb)
+        self._speeds = [max(1, min(batch_rows // n, self.capacity // 4)) for n in _REUSE]
         self._offset = self._step = self._ring = 0
         self._loaded: dict[str, Episode] = {}
         self._arc = range(0)
@@ -50,15 +53,15 @@ class Cache:
         pinned = [name for name in order if name in favoured]
         sizes = np.cumsum([episodes[name].rows for name in pinned])
         longest = max((episodes[name].rows for name in order), default=0)
-        pinned = pinned[: int(np.sum(sizes <= min(self._capacity // 2, self._capacity - longest)))]
+        pinned = pinned[: int(np.sum(sizes <= min(self.capacity // 2, self.capacity - longest)))]
         self.names = sorted(order, key=set(pinned).__contains__)
         self._ring = len(order) - len(pinned)
         self.rows = np.array([self._catalog.episodes[name].rows for name in self.names], np.int64)
-        if self.rows.max(initial=0) > self._capacity:
+        if self.rows.max(initial=0) > self.capacity:
             largest = episodes[self.names[self.rows.argmax()]]
             raise PlanetrunError(
                 f"{largest.path} takes {largest.rows * self._row_mb:.1f} MB in memory, more than "
-                f"the {self._capacity * self._row_mb:.1f} MB that the cache has for it. Raise "
+                f"the {self.capacity * self._row_mb:.1f} MB that the cache has for it. Raise "
                 "data.cache_mb."
             )
         self._starts = np.concatenate([[0], np.cumsum(np.tile(self.rows[: self._ring], 2))])
@@ -69,7 +72,7 @@ class Cache:
     def resident(self, step: int) -> np.ndarray:
         """Moves to `step`, and returns the indices into `names` that may be loaded."""
         count = self._ring
-        room = self._capacity - self.rows[count:].sum()
+        room = self.capacity - self.rows[count:].sum()
         arc, total = range(count), self._starts[count]
         if total > room:
             position = (self._distance(step) + self._offset) % total
@@ -85,15 +88,19 @@ class Cache:
 
     def load(self, index: int) -> Episode | None:
         """A resident episode, with actions in the model's units. None if it is unreadable."""
+        if episode := self.read(index):
+            self._loaded[self.names[index]] = episode
+        return episode
+
+    def read(self, index: int) -> Episode | None:
+        """As `load`, for any episode, which it does not keep."""
         name = self.names[index]
-        if name not in self._loaded:
-            episode = self._catalog.load(name)
-            if episode is None:
-                return None
+        if name in self._loaded:
+            return self._loaded[name]
+        if episode := self._catalog.load(name):
             episode["action"] = self._spec.action.encode(episode["action"])
             episode["action"][0] = 0
-            self._loaded[name] = episode
-        return self._loaded[name]
+        return episode
 
     def _distance(self, step: int) -> int:
         """How many rows the arc has moved after so many updates."""

@@ -1,16 +1,19 @@
 """Draws the imitation policy's share of a batch."""
 
-from collections.abc import Iterator, Mapping
+import collections
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from planetrun.data.cache import Cache
 from planetrun.data.copying import Copied
-from planetrun.demonstration import CHUNK, Demonstration, Examples
-from planetrun.specs import Spec
+from planetrun.demonstration import CHUNK, Demonstration, Demonstrations, Examples
+from planetrun.specs import Episode, Spec
 from planetrun.trees import flatten
 
 _EPISODES = 4  # For each window. With more, cutting them would take as long as the update.
+# The most that is read for the policy's memory, in caches. That is done for every checkpoint.
+_MOST_READ = 4
 
 
 class ExampleSampler:
@@ -48,7 +51,7 @@ class ExampleSampler:
         owners = owners[:, np.arange(self._count) % _EPISODES]
         rows, owners, arrays = rng.integers(lengths[owners])[share], owners[share], flatten(drawn)
         for owner in np.unique(owners):
-            if shown := self._load(indices[owner]):
+            for shown in self._shown([indices[owner]], self._cache.load):
                 places = np.nonzero(owners == owner)
                 cut = shown.examples(self._spec.observations, rows[places])
                 for name, values in flatten(cut | {"weight": 1}).items():
@@ -57,12 +60,29 @@ class ExampleSampler:
 
     def demonstrations(self, step: int) -> Iterator[Demonstration]:
         """All that the cache holds at a step."""
-        return filter(None, map(self._load, self._resident(step)))
+        return self._shown(self._resident(step), self._cache.load)
+
+    def all_demonstrations(self) -> Demonstrations:
+        """In the cache or not. Of too many to read, each task has as many as the others."""
+        cache, turns = self._cache, {}
+        counts = collections.Counter[int]()
+        for index, name in enumerate(cache.names):
+            if name in self.copied:
+                counts[self.copied[name].task] += 1
+                turns[index] = counts[self.copied[name].task]
+        in_turn = np.array(sorted(turns, key=turns.__getitem__), int)
+        fits = cache.rows[in_turn].cumsum() <= _MOST_READ * cache.capacity
+        indices = sorted(in_turn[fits | (np.arange(len(in_turn)) < len(counts))].tolist())
+        lengths = [len(self.copied[cache.names[index]].starts) for index in indices]
+        return Demonstrations(lengths, self._shown(indices, cache.read))
 
     def _resident(self, step: int) -> list[int]:
         names = self._cache.names
         return [i for i in self._cache.resident(step).tolist() if names[i] in self.copied]
 
-    def _load(self, index: int) -> Demonstration | None:
-        episode = self._cache.load(index)
-        return Demonstration(episode, *self.copied[self._cache.names[index]]) if episode else None
+    def _shown(
+        self, indices: list[int], read: Callable[[int], Episode | None]
+    ) -> Iterator[Demonstration]:
+        for index in indices:
+            if episode := read(index):
+                yield Demonstration(episode, *self.copied[self._cache.names[index]])

@@ -16,7 +16,7 @@ from planetrun.data.cache import shuffled
 from planetrun.data.catalog import Catalog
 from planetrun.data.loader import Loader, StagedLoader
 from planetrun.data.windows import Batch, GoalReward, NoEpisodes, Sampler
-from planetrun.demonstration import Demonstration
+from planetrun.demonstration import Demonstration, Demonstrations
 from planetrun.specs import Episode, Spec
 
 # Fewer episodes than this are all needed for training.
@@ -144,9 +144,13 @@ class Replay:
             for key in batches[0]["observation"]
         }
 
-    def demonstrations(self, step: int) -> list[Demonstration]:
-        """What to imitate of the training episodes that are in memory at a step."""
-        return list(self._sampler.examples.demonstrations(step))
+    def sample_demonstrations(self) -> list[Demonstration]:
+        """What to imitate of the training episodes that are in memory at the start."""
+        return list(self._sampler.examples.demonstrations(0))
+
+    def demonstrations(self) -> Demonstrations:
+        """What to imitate of the training episodes, whether they are in memory or not."""
+        return self._sampler.examples.all_demonstrations()
 
     def usual(self) -> dict[str, Callable[[], Episode | None]]:
         """Ways to read some episodes that did not fail, by identity. Online they are the newest."""

@@ -37,7 +37,7 @@ class Loop:
             self._take_in()
             if self.stop.is_set():
                 return False
-        self.learner.fit(self.replay.sample_observations(), self.replay.demonstrations(0))
+        self.learner.fit(self.replay.sample_observations(), self.replay.sample_demonstrations())
         self._save()
         return True
 

@@ -72,7 +72,7 @@ class Learner:
     def remember(self, replay: Replay, step: int) -> None:
         """Call it before the agent is saved or acts. No update depends on what it changes."""
         if step and (step, replay.size) != self._remembered:
-            self.agent.remember(replay.demonstrations(step))
+            self.agent.remember(replay.demonstrations())
             self._remembered = step, replay.size
 
     def calibrate(self, replay: Replay, step: int) -> None:

@@ -8,6 +8,8 @@ from support import counting_episode, json_of, refused, save
 from planetrun.data.replay import Replay
 from planetrun.data.store import Store
 from planetrun.errors import PlanetrunError
+from planetrun.model.layers import Maker
+from planetrun.policy.imitation.learner import Imitation
 from planetrun.rundir import RunDir
 from planetrun.train import inputs
 
@@ -96,7 +98,7 @@ def test_a_success_is_held_out_and_never_the_last_of_a_task(logs):
     for share in 0.05, 0.9:
         made, spec = replay(logs, validation_share=share)
         assert spec.tasks == ("rare", "usual")
-        assert {shown.task for shown in made.demonstrations(0)} == {0, 1}
+        assert {shown.task for shown in made.demonstrations().reading} == {0, 1}
         assert any(batch["examples"]["weight"].any() for batch in made.validation)
 
 
@@ -104,11 +106,11 @@ def test_episodes_without_a_task_join_the_only_one_and_are_named_among_several(l
     write(logs, 0, task="lift")
     write(logs, 1)
     made, one = replay(logs)
-    assert one.tasks == ("lift",) and len(made.demonstrations(0)) == 2
+    assert one.tasks == ("lift",) and len(made.demonstrations().lengths) == 2
     write(logs, 2, task="push")
     write(logs, 3, task="pour", success=False)
     made, several = replay(logs, validation_share=0)
-    assert several.tasks == ("lift", "push") and len(made.demonstrations(0)) == 2
+    assert several.tasks == ("lift", "push") and len(made.demonstrations().lengths) == 2
     assert "1.npz" in caplog.text and "No episode succeeds at 'pour'" in caplog.text
     with pytest.raises(PlanetrunError, match="not made for the tasks 'push'"):
         checked(logs, saved=one)
@@ -139,3 +141,31 @@ def test_inspect_counts_what_is_left_out_and_a_misspelled_name_stops_it(logs):
     assert (found["episodes"], found["excluded"]) == (2, ["2.npz"])
     (logs / "exclude.txt").write_text("22.npz\n")
     assert "'22.npz'" in refused("inspect", logs)
+
+
+EPISODE_MB = 21 * 13 / 2**20  # A row counts as three floats and a flag.
+
+
+def remembered(made, spec, settings):
+    imitation = Imitation(Maker(np.random.default_rng(0)), settings, spec)
+    imitation.remember(made.demonstrations())
+    return imitation.memory
+
+
+def test_the_policy_remembers_the_same_whether_or_not_the_logs_fit_in_the_cache(logs):
+    for number in range(12):
+        write(logs, number, task=f"task {number}")
+    small, spec = replay(logs, cache_mb=3.5 * EPISODE_MB)
+    assert len(small.sample_demonstrations()) == 3
+    settings = checked(logs)[0]
+    thin, whole = (remembered(x, spec, settings) for x in (small, replay(logs)[0]))
+    assert set(thin.task.numpy()) == {-1, *range(12)}
+    np.testing.assert_array_equal(thin.chunks, whole.chunks)
+    np.testing.assert_array_equal(thin.keys, whole.keys)
+
+
+def test_of_logs_too_large_to_read_for_each_checkpoint_a_rare_task_is_remembered_whole(logs):
+    for number in range(60):
+        write(logs, number, task="rare" if number < 3 else "usual")
+    made, _ = replay(logs, cache_mb=2.1 * EPISODE_MB, validation_share=0)
+    assert sorted(x.task for x in made.demonstrations().reading) == [0] * 3 + [1] * 5

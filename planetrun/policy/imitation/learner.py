@@ -1,5 +1,6 @@
 """The imitation policy's weights, and how they learn."""
 
+import itertools
 import math
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from planetrun.config.settings import Settings
-from planetrun.demonstration import CHUNK, Demonstration, Examples
+from planetrun.demonstration import CHUNK, Demonstration, Demonstrations, Examples
 from planetrun.model.layers import Maker
 from planetrun.model.world import flat
 from planetrun.policy.imitation.memory import UNTRIED, Entries, Memory
@@ -19,6 +20,7 @@ from planetrun.specs import Spec
 
 _PROFILED_EXAMPLES = 20_000
 _ENCODED_AT_ONCE = 128
+_GROUPED = 8 * _ENCODED_AT_ONCE  # The frames of all examples would be a second cache.
 # Two numbers of a chunk are averaged if they differ by less than a scale and so many usual steps.
 _STEPS_APART = 3
 # How much of an offset from the logs each action of a chunk has made good.
@@ -105,22 +107,27 @@ class Imitation(tf.Module):
             # The batches are few, so each review after the first counts for half.
             self.explained.assign(now if before == 1 else (before + now) / 2)
 
-    def remember(self, shown: Sequence[Demonstration]) -> None:
+    def remember(self, shown: Demonstrations) -> None:
         """Fills the memory, with the features that the network now gives."""
-        if not shown:
+        if not shown.lengths:
             return
-        self._measure_changes(shown)
-        shown = shown[: self.memory.size]
-        stride = self.memory.stride([len(x.starts) for x in shown])
+        keys, stride = (
+            self._spec.observations,
+            self.memory.stride(shown.lengths[: self.memory.size]),
+        )
+        runs: list[tuple[np.ndarray, Examples]] = []
         entries: list[Entries] = []
-        # In groups, since the frames of all would be a second copy of the cache.
-        for group in _groups(shown, 8 * _ENCODED_AT_ONCE * stride):
-            cut = [x.examples(self._spec.observations, slice(None, None, stride)) for x in group]
-            edges = np.cumsum([len(x["task"]) for x in cut])[:-1]
-            features, chunks, origins, _ = (
-                np.split(x, edges) for x in self._in_pieces(_joined(cut))
-            )
-            entries += map(Entries, features, chunks, origins, (x.task for x in group))
+        group: list[Examples] = []
+        for one in itertools.islice(shown.reading, self.memory.size):
+            runs += one.runs(keys)
+            group.append(one.examples(keys, slice(None, None, stride)))
+            if sum(len(x["task"]) for x in group) >= _GROUPED:
+                entries, group = entries + self._entries(group), []
+        if not runs:
+            return
+        actions, firsts = zip(*runs, strict=True)
+        self.profile.measure_changes(actions, join_vectors(self._spec, _joined(firsts)))
+        entries += self._entries(group) if group else []
         self.memory.fill(entries, math.ceil(self.profile.played.numpy() / stride))
 
     def chunk(
@@ -147,14 +154,11 @@ class Imitation(tf.Module):
         neighbours = self.memory.look_up(features, task, tf.fill([1, 1], UNTRIED))
         return self.profile.absolute(neighbours.chunks[:, :, 0], pose)
 
-    def _measure_changes(self, shown: Sequence[Demonstration]) -> None:
-        runs, firsts = [], []
-        for episode, starts, stops, _ in shown:
-            ends, places = np.unique(stops, return_index=True)
-            for start, stop in zip(starts[places], ends, strict=True):
-                runs.append(episode["action"][start + 1 : stop + 1])
-                firsts.append({key: episode[key][start, None] for key in self._spec.observations})
-        self.profile.measure_changes(runs, join_vectors(self._spec, _joined(firsts)))
+    def _entries(self, group: Sequence[Examples]) -> list[Entries]:
+        """From the examples of each of some demonstrations."""
+        edges = np.cumsum([len(x["task"]) for x in group])[:-1]
+        features, chunks, origins, _ = (np.split(x, edges) for x in self._in_pieces(_joined(group)))
+        return list(map(Entries, features, chunks, origins, (int(x["task"][0]) for x in group)))
 
     def _target(self, examples: Examples) -> tf.Tensor:
         pose = join_vectors(self._spec, examples["observation"])
@@ -186,14 +190,6 @@ def example_weights(batch: Mapping[str, Any]) -> tf.Tensor:
 
 def _count(shown: Iterable[Demonstration]) -> int:
     return sum(len(x.starts) for x in shown)
-
-
-def _groups(shown: Sequence[Demonstration], examples: int) -> Iterable[list[Demonstration]]:
-    """Consecutive demonstrations, with about so many examples in all."""
-    groups: dict[int, list[Demonstration]] = {}
-    for one, total in zip(shown, np.cumsum([len(x.starts) for x in shown]), strict=True):
-        groups.setdefault(total // examples, []).append(one)
-    return groups.values()
 
 
 def _joined(parts: Iterable[Examples]) -> Examples:
