@@ -1,7 +1,7 @@
 """Draws the imitation policy's share of a batch."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -51,16 +51,16 @@ class ExampleSampler:
         owners = owners[:, np.arange(self._count) % _EPISODES]
         rows, owners, arrays = rng.integers(lengths[owners])[share], owners[share], flatten(drawn)
         for owner in np.unique(owners):
-            for shown in self._shown([indices[owner]], self._cache.load):
+            if shown := self._load(indices[owner]):
                 places = np.nonzero(owners == owner)
                 cut = shown.examples(self._spec.observations, rows[places])
                 for name, values in flatten(cut | {"weight": 1}).items():
                     arrays[name][places] = values
         return drawn
 
-    def demonstrations(self, step: int) -> Iterator[Demonstration]:
-        """All that the cache holds at a step."""
-        return self._shown(self._resident(step), self._cache.load)
+    def first_demonstrations(self) -> Iterator[Demonstration]:
+        """All that the cache holds before the first update."""
+        return filter(None, map(self._load, self._resident(0)))
 
     def all_demonstrations(self) -> Demonstrations:
         """In the cache or not. Of too many to read, each task has as many as the others."""
@@ -74,15 +74,15 @@ class ExampleSampler:
         fits = cache.rows[in_turn].cumsum() <= _MOST_READ * cache.capacity
         indices = sorted(in_turn[fits | (np.arange(len(in_turn)) < len(counts))].tolist())
         lengths = [len(self.copied[cache.names[index]].starts) for index in indices]
-        return Demonstrations(lengths, self._shown(indices, cache.read))
+        reading = (self._shown(index, cache.read(index)) for index in indices)
+        return Demonstrations(lengths, filter(None, reading))
 
     def _resident(self, step: int) -> list[int]:
         names = self._cache.names
         return [i for i in self._cache.resident(step).tolist() if names[i] in self.copied]
 
-    def _shown(
-        self, indices: list[int], read: Callable[[int], Episode | None]
-    ) -> Iterator[Demonstration]:
-        for index in indices:
-            if episode := read(index):
-                yield Demonstration(episode, *self.copied[self._cache.names[index]])
+    def _load(self, index: int) -> Demonstration | None:
+        return self._shown(index, self._cache.load(index))
+
+    def _shown(self, index: int, episode: Episode | None) -> Demonstration | None:
+        return Demonstration(episode, *self.copied[self._cache.names[index]]) if episode else None

@@ -146,7 +146,7 @@ class Replay:
 
     def sample_demonstrations(self) -> list[Demonstration]:
         """What to imitate of the training episodes that are in memory at the start."""
-        return list(self._sampler.examples.demonstrations(0))
+        return list(self._sampler.examples.first_demonstrations())
 
     def demonstrations(self) -> Demonstrations:
         """What to imitate of the training episodes, whether they are in memory or not."""

@@ -41,7 +41,7 @@ def run(directory, strategy, *assignments, xla=False, calls=(1, 1, 1)):
     """Gives the weights after some updates, the metrics of the last, and the weights before."""
     settings, spec, sampler = parts(directory, *assignments, f"train.xla={xla}")
     learner = Learner(settings, spec, Team(strategy, "cpu"))
-    shown = list(sampler.examples.demonstrations(0))
+    shown = list(sampler.examples.first_demonstrations())
     learner.fit({k: x[0] for k, x in sampler.batch(0)["observation"].items()}, shown)
     before = weights(learner)
     batches = Loader(sampler, strategy).batches(0, sum(calls))

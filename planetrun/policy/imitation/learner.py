@@ -111,10 +111,8 @@ class Imitation(tf.Module):
         """Fills the memory, with the features that the network now gives."""
         if not shown.lengths:
             return
-        keys, stride = (
-            self._spec.observations,
-            self.memory.stride(shown.lengths[: self.memory.size]),
-        )
+        keys = self._spec.observations
+        stride = self.memory.stride(shown.lengths[: self.memory.size])
         runs: list[tuple[np.ndarray, Examples]] = []
         entries: list[Entries] = []
         group: list[Examples] = []
